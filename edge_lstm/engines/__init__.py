@@ -1,0 +1,35 @@
+"""Engines: ways to run a step graph behind one interface. In int8 they give the same bytes."""
+
+from __future__ import annotations
+
+import importlib
+import logging
+
+from firmware_ref import EdgeLstmError, Stream
+from firmware_ref.graph import Graph
+
+# Fastest first. Each is imported only when it is asked for.
+ENGINES = {
+    "native": "edge_lstm.engines.native.NativeStream",
+    "tflite": "edge_lstm.engines.tflite.TfliteStream",
+    "onnx": "edge_lstm.engines.onnx.OnnxStream",
+    "numpy": "firmware_ref.stream.NumpyStream",
+}
+
+_log = logging.getLogger(__name__)
+
+
+def open_stream(graph: Graph, engine: str = "auto") -> Stream:
+    if engine == "auto":
+        for candidate in ("native", "tflite", "onnx"):
+            try:
+                return open_stream(graph, candidate)
+            except EdgeLstmError as error:
+                _log.debug("passing over the %s engine: %s", candidate, error)
+        engine = "numpy"
+    if engine not in ENGINES:
+        choices = ", ".join(["auto", *ENGINES])
+        raise EdgeLstmError(f"no engine is called {engine!r}; choose from {choices}")
+    module, _, name = ENGINES[engine].rpartition(".")
+    stream: Stream = getattr(importlib.import_module(module), name)(graph)
+    return stream

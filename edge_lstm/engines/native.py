@@ -1,0 +1,121 @@
+"""The exported C, compiled for this CPU and called from Python."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from edge_lstm.engines.kernel_cache import cached_library
+from edge_lstm_export.c import toolchain
+from edge_lstm_export.c.isa import InstructionSet, instruction_set
+from firmware_ref import EdgeLstmError, Stream
+from firmware_ref.graph import Array, Graph
+
+_POINTER, _SIZE, _OBJECT = ctypes.c_void_p, ctypes.c_size_t, ctypes.py_object
+
+
+def chosen_instruction_set(name: str | None = None) -> InstructionSet:
+    name = name or os.environ.get("EDGE_LSTM_ISA")
+    runnable = toolchain.runnable_instruction_sets()
+    if name and instruction_set(name) not in runnable:
+        raise toolchain.MissingToolError(f"this CPU cannot run {name}")
+    return instruction_set(name) if name else runnable[0]
+
+
+def _build(graph: Graph, isa: InstructionSet, folder: Path) -> Path:
+    compiler = toolchain.host_compiler()
+    from edge_lstm_export.c.primitives import templates
+    from edge_lstm_export.c.source import generate
+
+    source = generate(graph, "model", [isa])
+    glue = templates().from_string((Path(__file__).parent / "python_glue.c.jinja").read_text())
+    (folder / "model.h").write_text(source.header)
+    (folder / "model.c").write_text(source.code)
+    (folder / "glue.c").write_text(glue.render(graph=graph, source=source))
+    flags = ["-std=c99", *isa.flags, "-fno-fast-math", "-fPIC", "-shared", "-fvisibility=hidden"]
+    flags += [f"-DOBJECT_HEAD={object.__basicsize__}"]
+    if sys.platform == "darwin":
+        flags += ["-undefined", "dynamic_lookup"]
+    toolchain.compile_c(compiler, [*flags, "glue.c", "-o", "model.so"], folder)
+    return folder / "model.so"
+
+
+class Kernel:
+    """One compiled model. Any number of streams can share it."""
+
+    def __init__(self, graph: Graph, isa: str | None = None) -> None:
+        if os.name != "posix":
+            raise toolchain.MissingToolError("the native engine needs Linux or macOS")
+        self.isa = chosen_instruction_set(isa)
+        recipe = f"{graph.digest}{self.isa.name}{object.__basicsize__}"
+        try:
+            with cached_library(recipe, lambda folder: _build(graph, self.isa, folder)) as path:
+                library = ctypes.CDLL(str(path))
+        except OSError as error:
+            raise EdgeLstmError(f"cannot build or load the compiled model: {error}") from error
+        self.replay = ctypes.CFUNCTYPE(None, *[_POINTER] * 3, _SIZE, _SIZE)(("replay", library))
+        self.bind_step = ctypes.PYFUNCTYPE(_OBJECT, _OBJECT)(("bind_step", library))
+        layout = (_SIZE * (1 + 3 * len(graph.states))).in_dll(library, "layout")
+        self.state_bytes = int(layout[0])
+        self._graph, self._members = graph, np.array(layout[1:], int).reshape(-1, 3).tolist()
+
+    def new_memory(self, streams: int = 1) -> Array:
+        """Zeroed state structs, one to a row, starting on a cache line."""
+        block = np.zeros(streams * self.state_bytes + 64, np.uint8)
+        start = -block.ctypes.data % 64
+        return block[start : start + streams * self.state_bytes].reshape(streams, -1)
+
+    def members(self, memory: Array) -> list[Array]:
+        """Views of one struct's members, without their padding."""
+        views = []
+        for state, (offset, width, stride) in zip(self._graph.states, self._members, strict=True):
+            value = state.before
+            dtype = f"i{width}" if self._graph.is_integer(value) else "f4"
+            strides = stride * width, width
+            views.append(np.ndarray((value.rows, value.size), dtype, memory, offset, strides))
+        return views
+
+
+class NativeStream(Stream):
+    engine = "native"
+
+    def __init__(self, graph: Graph, isa: str | None = None) -> None:
+        self.kernel = Kernel(graph, isa)
+        self._memory = self.kernel.new_memory()
+        self._address = self._memory.ctypes.data
+        self._members = self.kernel.members(self._memory)
+        super().__init__(graph)
+        # A Python frame alone would cost more than the model's step, so `step` is a C function.
+        context: tuple[Any, ...] = (
+            self._address,
+            super().step,
+            toolchain.NUMPY_CORE._ARRAY_API,
+            *(np.ndarray, np.dtype(np.float32), np.dtype(np.float64)),
+            *(float, int, np.float32, np.float64, list, tuple),
+        )
+        self.step = self.kernel.bind_step(context)  # type: ignore[method-assign]
+
+    def _advance(self, readings: Array) -> Array:
+        results = np.empty((len(readings), self.graph.result.size), np.float32)
+        self.kernel.replay(self._address, readings.ctypes.data, results.ctypes.data, len(results), 1)
+        return results
+
+    def _read_state(self) -> list[Array]:
+        return self._members
+
+    def _write_state(self, state: list[Array]) -> None:
+        self._memory[:] = 0
+        for member, array in zip(self._members, state, strict=True):
+            member[:] = array
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy must get memory of its own, not this stream's address."""
+        return type(self), (self.graph, self.kernel.isa.name), self.state
+
+    def __setstate__(self, state: dict[str, Array]) -> None:
+        self.state = state

@@ -1,0 +1,107 @@
+"""Float weights to int8 rows whose accumulators provably fit."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from firmware_ref import EdgeLstmError, bounds
+from firmware_ref.graph import Array, Format, Graph, Value
+
+_DAMPING = 0.01
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Of what a matrix multiplied during calibration."""
+
+    mean: Array
+    covariance: Array
+
+
+def _ladder() -> tuple[Array, Array]:
+    """Every ratio `multiplier / 2^shift`, rising, each with its smallest multiplier."""
+    pairs = {
+        multiplier / 2**shift: (multiplier, shift)
+        for multiplier in range(bounds.MAX_MULTIPLIER, 0, -1)
+        for shift in range(1, bounds.MAX_SHIFT + 1)
+    }
+    multipliers, shifts = np.array([pairs[ratio] for ratio in sorted(pairs)]).T
+    return multipliers, shifts
+
+
+_MULTIPLIERS, _SHIFTS = _ladder()
+_RATIOS = _MULTIPLIERS / 2.0**_SHIFTS
+
+
+def round_constant(numbers: Array, format: Format) -> Array:
+    return np.clip(np.rint(numbers / format.scale), format.lowest, format.highest).astype(np.int16)
+
+
+def integer_graph(graph: Graph, moments: Mapping[int, Moments] | None = None) -> Graph:
+    """`moments` turns on compensated rounding; its keys are the `id`s of weight arrays."""
+
+    def rounded(value: Value) -> Value:
+        if value.op == "constant" and value.format.fixed:
+            return replace(value, arrays={"values": round_constant(value.arrays["values"], value.format)})
+        if value.op == "dense":
+            known = moments.get(id(value.arrays["weights"])) if moments else None
+            return replace(value, arrays=round_dense(value, known))
+        return value
+
+    integer = graph.rewritten(rounded, integer=True)
+    bounds.prove(integer)
+    return integer
+
+
+def weight_steps(dense: Value, multiplier: Array, shift: Array) -> Array:
+    """What one unit of each row's integer weights is worth."""
+    return np.asarray(multiplier / 2.0**shift * dense.format.scale / dense.inputs[0].format.scale)
+
+
+def round_dense(dense: Value, moments: Moments | None = None) -> dict[str, Array]:
+    """Each row gets the finest step at which its weights fit int8 and its sums fit int32."""
+    source = dense.inputs[0].format
+    weights, bias = (dense.arrays[name].astype(np.float64) for name in ("weights", "bias"))
+    finest = np.abs(weights).max(axis=1) / 127.5 * source.scale / dense.format.scale
+    rung = np.searchsorted(_RATIOS, finest, side="right")
+    small_pairs = source.bits == 8
+    for careful in (None, moments) if moments else (None,):
+        while True:
+            if rung.max() >= len(_RATIOS):
+                raise EdgeLstmError("a weight is too large for int8 arithmetic; scale the inputs")
+            multiplier, shift = _MULTIPLIERS[rung], _SHIFTS[rung]
+            step = weight_steps(dense, multiplier, shift)
+            exact = weights / step[:, None]
+            whole = _compensated(exact, careful, small_pairs) if careful else np.rint(exact)
+            lost = (exact - whole) @ careful.mean if careful else 0
+            offset = np.rint((bias / step + lost) / source.scale)
+            fits = bounds.rows_fit(source, whole, offset, multiplier, shift)
+            if small_pairs:  # so that the fast AVX2 product applies
+                fits &= bounds.pairs_fit(whole)
+            if fits.all():
+                break
+            rung = rung + ~fits
+    return {
+        "weights": whole.astype(np.int8),
+        "bias": offset.astype(np.int32),
+        "multiplier": multiplier.astype(np.uint8),
+        "shift": shift.astype(np.uint8),
+    }
+
+
+def _compensated(exact: Array, moments: Moments, small_pairs: bool) -> Array:
+    """Round column by column, letting later columns make up for each error as far as their
+    inputs move together with it (the method of GPTQ)."""
+    columns = exact.shape[1]
+    damping = _DAMPING * np.trace(moments.covariance) / columns + 1e-12
+    spread = np.linalg.cholesky(np.linalg.inv(moments.covariance + damping * np.eye(columns))).T
+    rest, whole = exact.copy(), np.zeros_like(exact)
+    for k in range(columns):
+        whole[:, k] = np.clip(np.rint(rest[:, k]), -127, 127)
+        if small_pairs and k % 2:
+            whole[:, k] = np.clip(whole[:, k], -128 - whole[:, k - 1], 128 - whole[:, k - 1])
+        rest[:, k:] -= np.outer((rest[:, k] - whole[:, k]) / spread[k, k], spread[k, k:])
+    return whole

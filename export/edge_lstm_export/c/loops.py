@@ -1,0 +1,205 @@
+"""One fused loop as C statements."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from edge_lstm_export.c.dense import DensePass, product_for
+from edge_lstm_export.c.isa import SCALAR, SCALAR_FLOAT, InstructionSet, Lanes
+from edge_lstm_export.c.memory import Buffer, Tables, element_type, literal, round_up
+from edge_lstm_export.c.plan import Plan, Task, Use, viewed
+from firmware_ref import arithmetic, ops
+from firmware_ref.bounds import Interval
+from firmware_ref.graph import MASK, Array, Value
+
+_FEWEST_FOR_VECTORS = 4
+
+
+@dataclass(frozen=True)
+class Span:
+    """Elements `first` to `end` of a task, `unroll` vectors to a turn."""
+
+    lanes: Lanes
+    first: int
+    end: int
+    unroll: int = 1
+
+    @property
+    def step(self) -> int:
+        return self.lanes.count * self.unroll
+
+    @property
+    def turns(self) -> int:
+        return round_up(self.end - self.first, self.step) // self.step
+
+
+def products_in(plan: Plan, task: Task) -> list[Use]:
+    uses = [use for target in task.targets for use in (Use(target, 0), *plan.uses(target))]
+    made = [use for use in uses if use.value not in plan.stored or use.value in task.targets]
+    return list(dict.fromkeys(use for use in made if use.value.op == "dense" and not use.whole))
+
+
+def spans_of(plan: Plan, task: Task, isa: InstructionSet) -> list[Span]:
+    target, products = task.targets[0], products_in(plan, task)
+    size, integer = target.size, plan.graph.is_integer(target) and target.op != "quantize"
+    lanes, scalar = (isa.integers, SCALAR) if integer else (isa.floats, SCALAR_FLOAT)
+    if products:
+        # As many independent sums as registers hold, to hide the multiplier's latency.
+        sums = lanes.parts * max(sum(p.value is q.value for q in products) for p in products)
+        vectors = round_up(size, lanes.count) // lanes.count
+        most = max(lanes.accumulators // sums, 1)
+        return [Span(lanes, 0, size, max(n for n in range(1, most + 1) if vectors % n == 0))]
+    if size < _FEWEST_FOR_VECTORS:
+        return [Span(scalar, 0, size)]
+    if integer:
+        return [Span(lanes, 0, size)]
+    whole = size - size % lanes.count  # the caller's arrays are not padded
+    return [s for s in (Span(lanes, 0, whole), Span(scalar, whole, size)) if s.first < s.end]
+
+
+@dataclass
+class LoopWriter:
+    plan: Plan
+    task: Task
+    span: Span
+    buffers: Mapping[Value, Buffer]
+    tables: Tables
+    ranges: Mapping[Value, Interval]
+    reversible: bool
+    before: list[str] = field(default_factory=list)
+    body: list[str] = field(default_factory=list)
+    known: dict[tuple[Value, int], str] = field(default_factory=dict)
+
+    def write(self) -> list[str]:
+        span = self.span
+        offsets = [span.first + vector * span.lanes.count for vector in range(span.unroll)]
+        self._write_products(offsets)
+        stores = [self._store(target, at) for at in offsets for target in self.task.targets]
+        lines = [*self.body, *stores]
+        if span.turns > 1:
+            count = "n" if self.reversible else "turn"
+            if self.reversible:
+                lines.insert(0, f"const size_t turn = backwards ? {span.turns - 1} - n : n;")
+            lines = block(f"for (size_t {count} = 0; {count} < {span.turns}; {count}++)", lines)
+        if (rows := self.task.targets[0].rows) > 1:
+            lines = block(f"for (size_t row = 0; row < {rows}; row++)", [*self.before, *lines])
+        elif self.before or span.turns == 1:
+            lines = block("", [*self.before, *lines])
+        return lines
+
+    @property
+    def _index(self) -> str:
+        if self.span.turns == 1:
+            return ""
+        return "turn" if self.span.step == 1 else f"turn * {self.span.step}"
+
+    def _element(self, value: Value, offset: int, *, write: bool = False) -> str:
+        buffer, span = self.buffers[value], self.span
+        extent = (span.turns - 1) * span.step + span.lanes.count
+        return buffer.at(offset, extent, self._row(value), self._index, write=write)
+
+    def _row(self, value: Value) -> str:
+        return self.buffers[value].row("row") if self.task.targets[0].rows > 1 else ""
+
+    def _bits(self, value: Value) -> str:
+        return str(value.format.bits) if self.plan.graph.is_integer(value) else ""
+
+    def _store(self, target: Value, offset: int) -> str:
+        made, to = self._made(target, offset), self._element(target, offset, write=True)
+        return f"{self.span.lanes.prefix}_store{self._bits(target)}({to}, {made});"
+
+    def _write_products(self, offsets: list[int]) -> None:
+        products, lanes = products_in(self.plan, self.task), self.span.lanes
+        for dense in dict.fromkeys(use.value for use in products):
+            starts = sorted({p.offset + at for p in products if p.value is dense for at in offsets})
+            name = self.tables.names.fresh(dense.name or "dense")
+            one = DensePass(dense, lanes, tuple(starts), self.span.end, self.span.step, name)
+            turn = "turn" if self.span.turns > 1 else ""
+            lines, results = one.write(self.tables, self._operand(dense, one.columns), turn)
+            self.body += lines
+            for start, result in zip(starts, results, strict=True):
+                self._define(dense, start, self._saturated(dense, result))
+
+    def _operand(self, dense: Value, columns: int) -> str:
+        source, lanes = viewed(dense.inputs[0]), self.span.lanes
+        pointer = self.buffers[source.value].at(source.offset, columns, self._row(source.value))
+        product = product_for(dense, lanes)
+        if not product.prepared:
+            return pointer
+        copy = self.tables.names.fresh("operand")
+        self.before += [
+            f"{product.prepared} {copy}[{columns}];",
+            f"{lanes.prefix}_prepare{product.primitive}({copy}, {pointer}, {columns});",
+        ]
+        return copy
+
+    def _define(self, value: Value, offset: int, expression: str) -> str:
+        name = self.tables.names.fresh(value.name or value.op)
+        kind = "mask" if value.format == MASK else "value"
+        self.body.append(f"const {self.span.lanes.prefix}_{kind} {name} = {expression};")
+        self.known[value, offset] = name
+        return name
+
+    def _get(self, value: Value, offset: int) -> str:
+        if (value, offset) in self.known:
+            return self.known[value, offset]
+        if value in self.plan.stored and value not in self.task.targets:
+            load = f"{self.span.lanes.prefix}_load{self._bits(value)}"
+            return self._define(value, offset, f"{load}({self._element(value, offset)})")
+        return self._made(value, offset)
+
+    def _made(self, value: Value, offset: int) -> str:
+        if (value, offset) in self.known:
+            return self.known[value, offset]
+        if value.op in ("slice", "oldest"):
+            return self._get(value.inputs[0], offset + value.start)
+        if value.op == "constant":
+            return self._constant(value.arrays["values"], offset, value)
+        inputs = [self._get(source, offset) for source in value.inputs]
+        return self._define(value, offset, self._expression(value, offset, inputs))
+
+    def _expression(self, value: Value, offset: int, inputs: list[str]) -> str:
+        graph, p, op = self.plan.graph, self.span.lanes.prefix, value.op
+        if op in ("quantize", "dequantize"):
+            factor = self._constant(arithmetic.conversion_factor(graph, value), offset)
+            product = f"{p}_mul({inputs[0]}, {factor})"
+            if op == "dequantize":
+                return product
+            low, high = (literal(np.float32(end)) for end in arithmetic.clamp_range(graph, value))
+            return f"{p}_clamp({product}, {low}, {high})"
+        if not graph.is_integer(value):
+            return f"{p}_{op}({', '.join(inputs)})"
+        if op == "tanh":
+            inputs.append(str(ops.tanh_stretch(value.inputs[0].format)))
+        if op == "mul":
+            shift = ops.mul_shift(value)
+            gates = [self.ranges[source].low >= 0 for source in value.inputs]
+            if any(gates) and (shift == 15 or shift > 16):
+                op, inputs = "gate", inputs if gates[1] else inputs[::-1]
+            inputs.append(str(shift))
+        return self._saturated(value, f"{p}_{op}({', '.join(inputs)})")
+
+    def _saturated(self, value: Value, expression: str) -> str:
+        lanes, format = self.span.lanes, value.format
+        if value not in self.ranges or self.ranges[value] == self.ranges[value].within(format):
+            return expression
+        if format.bits == 16 and lanes.saturates:
+            return expression
+        return f"{lanes.prefix}_saturate{format.bits}({expression})"
+
+    def _constant(self, numbers: Array, offset: int, like: Value | None = None) -> str:
+        p, span = self.span.lanes.prefix, self.span
+        if (numbers == numbers[0]).all():
+            return f"{p}_splat({literal(numbers[0])})"
+        ctype = element_type(self.plan.graph, like) if like else "float"
+        padding = max(offset + span.turns * span.step - len(numbers), 0)
+        table = self.tables.add("constant", ctype, np.pad(numbers, (0, padding)))
+        pointer = " + ".join(filter(None, [table, self._index, str(offset) if offset else ""]))
+        return f"{p}_load{self._bits(like) if like else ''}({pointer})"
+
+
+def block(head: str, lines: list[str]) -> list[str]:
+    return [f"{head} {{".lstrip(), *(f"    {line}" for line in lines), "}"]

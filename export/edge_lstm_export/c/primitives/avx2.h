@@ -1,0 +1,40 @@
+{% from "x86_common.h" import common %}
+{{ common(256) }}
+#define v_load8(from) _mm256_cvtepi8_epi16(_mm_loadu_si128((const __m128i *)(from)))
+
+static INLINE void v_store8(int8_t *to, v_value x)
+{
+    const __m128i bytes = _mm_packs_epi16(_mm256_castsi256_si128(x), _mm256_extracti128_si256(x, 1));
+    _mm_storeu_si128((__m128i *)to, bytes);
+}
+
+/* vpmaddubsw saturates, but the generator has checked that these weights cannot make it. */
+#define v_dot8(sum, x, w, count) \
+    _mm256_add_epi32(sum, _mm256_madd_epi16(_mm256_maddubs_epi16(x, v_load16(w)), v_splat(1)))
+
+#define v_dot16(sum, x, w, count) _mm256_add_epi32(sum, _mm256_madd_epi16(x, v_load16(w)))
+
+/* x, moved one step in the direction of `sign` where a equals b. */
+static INLINE v_value v_nudge(v_value x, v_value a, v_value b, v_value sign)
+{
+    return _mm256_sub_epi16(x, _mm256_sign_epi16(_mm256_cmpeq_epi16(a, b), sign));
+}
+
+/* y, reflected about `centre` where x < 0. */
+static INLINE v_value v_mirror(v_value y, v_value x, int16_t centre)
+{
+    if (centre == 0) return _mm256_sign_epi16(y, x);
+    const v_value reflected = _mm256_sign_epi16(_mm256_sub_epi16(y, v_splat(centre)), x);
+    return _mm256_add_epi16(reflected, v_splat(centre));
+}
+
+/* The table in the low halves, its slope in the high. */
+static const int32_t v_table[256] = {{ (table + slope * 65536) | initializer }};
+
+static INLINE void v_look_up(v_value k, v_value *base, v_value *slope)
+{
+    const v_value even = _mm256_i32gather_epi32(v_table, _mm256_and_si256(k, _mm256_set1_epi32(255)), 4);
+    const v_value odd = _mm256_i32gather_epi32(v_table, _mm256_srli_epi32(k, 16), 4);
+    *base = _mm256_blend_epi16(even, _mm256_slli_epi32(odd, 16), 0xAA);
+    *slope = _mm256_blend_epi16(_mm256_srli_epi32(even, 16), odd, 0xAA);
+}

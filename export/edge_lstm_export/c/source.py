@@ -1,0 +1,124 @@
+"""NAME.h and NAME.c."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import chain
+
+import numpy as np
+
+from edge_lstm_export.c.isa import INSTRUCTION_SETS, InstructionSet
+from edge_lstm_export.c.memory import NUMPY_TYPES, Buffer, Tables, round_up
+from edge_lstm_export.c.plan import Phase, Plan, viewed
+from edge_lstm_export.c.primitives import primitives_for, templates
+from edge_lstm_export.c.variant import Variant
+from firmware_ref import arithmetic
+from firmware_ref.errors import EdgeLstmError
+from firmware_ref.graph import Array, Graph
+from firmware_ref.stream import NumpyStream
+
+_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,62}")
+# With the export's folder on the include path, NAME.h would hide one of these.
+_SYSTEM_HEADERS = frozenset(
+    "alloca arduino assert ctype endian errno features float immintrin inttypes limits locale math "
+    "signal stdarg stdbool stddef stdint stdio stdlib string strings time unistd".split()
+)
+
+
+@dataclass(frozen=True)
+class Source:
+    header: str
+    code: str
+    table_bytes: dict[str, int]  # weights and other constants, by instruction set
+    state: dict[str, Buffer]
+
+    @property
+    def state_bytes(self) -> int:
+        sizes = [b.capacity * NUMPY_TYPES[b.ctype]().itemsize for b in self.state.values()]
+        return round_up(sum(sizes), 4)
+
+
+def identifier_from(stem: str) -> str:
+    """The nearest legal name to a file's stem."""
+    name = re.sub(r"[^A-Za-z0-9]+", "_", stem).strip("_")[:50]
+    legal = _NAME.fullmatch(name) and name.lower() not in _SYSTEM_HEADERS
+    return name if legal else f"model_{name}".rstrip("_")
+
+
+def check_name(name: str) -> None:
+    if not _NAME.fullmatch(name) or name.lower() in _SYSTEM_HEADERS:
+        raise EdgeLstmError(f"{name!r} cannot name an export; try {identifier_from(name)!r}")
+
+
+def generate(
+    graph: Graph,
+    name: str,
+    instruction_sets: Sequence[InstructionSet] = INSTRUCTION_SETS,
+    test_readings: Array | None = None,
+) -> Source:
+    """The compiler's flags choose among `instruction_sets`; the last is the fallback."""
+    check_name(name)
+    plan = Plan(graph)
+    padded = any(isa.floats.count > 1 or isa.integers.count > 8 for isa in instruction_sets)
+    variants = [Variant(plan, isa, padded=padded) for isa in instruction_sets]
+    state = _shared_state(graph, variants)
+    context = {
+        "name": name,
+        "NAME": name.upper(),
+        "graph": graph,
+        "state": state,
+        "variants": variants,
+        "Phase": Phase,
+        "comment": _comment_text,
+        "checksum": _checksum,
+        "primitives": lambda v: primitives_for(v.isa, chain(*v.code.values())),
+        "integer_entry": _integer_entry(graph),
+        "test": _known_answers(graph, test_readings),
+    }
+    header, code = (templates().get_template(f"model.{e}.jinja").render(context) for e in "hc")
+    tables = {v.isa.name: sum(t.numbers.nbytes for t in v.tables.entries) for v in variants}
+    return Source(header, code, tables, state)
+
+
+def _shared_state(graph: Graph, variants: list[Variant]) -> dict[str, Buffer]:
+    """One layout for all variants, widest members first so that it has no holes."""
+    roomiest = {
+        state.name: max((v.state[state.name] for v in variants), key=lambda b: b.capacity)
+        for state in graph.states
+    }
+    return dict(sorted(roomiest.items(), key=lambda item: -NUMPY_TYPES[item[1].ctype]().itemsize))
+
+
+def _integer_entry(graph: Graph) -> dict[str, object] | None:
+    inward, outward = ([v for v in graph.values if v.op == op] for op in ("quantize", "dequantize"))
+    if not graph.integer or len(inward) != 1 or len(outward) != 1:
+        return None
+    return {
+        "feature_gain": arithmetic.conversion_factor(graph, inward[0]),
+        "output_gain": arithmetic.conversion_factor(graph, outward[0]),
+        "output_offset": viewed(outward[0].inputs[0]).offset,
+    }
+
+
+def _known_answers(graph: Graph, readings: Array | None) -> dict[str, Array] | None:
+    if readings is None:
+        return None
+    results = NumpyStream(graph).run(readings)
+    tolerance = np.float32(0 if graph.integer else 1e-3) * np.abs(results).max()
+    return {"readings": readings, "results": results, "tolerance": tolerance}
+
+
+def _checksum(tables: Tables) -> int:
+    """As the self-test computes it; the order of an element's bytes does not matter."""
+    total = 0
+    for table in tables.entries:
+        sums = table.numbers.view(np.uint8).reshape(len(table.numbers), -1).sum(1, dtype=np.int64)
+        total += int((sums * np.arange(1, 2 * len(sums), 2)).sum())
+    return total % 2**32
+
+
+def _comment_text(text: str) -> str:
+    """Users' text with nothing left that could end a comment, continue a line or be a trigraph."""
+    return re.sub(r"[^A-Za-z0-9 _.,:;()\[\]%+=<>-]", "_", text)

@@ -1,0 +1,81 @@
+"""Atomic writes, and the container that models and saved state share."""
+
+from __future__ import annotations
+
+import io
+import json
+import os
+import uuid
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from firmware_ref.errors import EdgeLstmError
+from firmware_ref.graph import Array
+
+PathLike: TypeAlias = str | os.PathLike[str]
+FORMAT_VERSION = 1
+MAX_BYTES = 256 << 20
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, MemoryError, OSError, RuntimeError)
+_MISREAD = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+
+
+def write_atomically(contents: Mapping[Path, bytes]) -> None:
+    """Write every file in full before any takes its name, so a failure leaves no partial file."""
+    drafts: dict[Path, Path] = {}
+    try:
+        for path, content in contents.items():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            drafts[path] = path.parent / f".{uuid.uuid4().hex}.part"
+            with drafts[path].open("xb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+        for path, draft in drafts.items():
+            draft.replace(path)
+    except OSError as error:
+        raise EdgeLstmError(f"cannot write {path}: {error.strerror}") from error
+    finally:
+        for draft in drafts.values():
+            with suppress(OSError):
+                draft.unlink()
+
+
+def write_archive(
+    path: PathLike, kind: str, header: Mapping[str, Any], arrays: Mapping[str, Array]
+) -> None:
+    text = json.dumps({"format": f"edge-lstm {kind}", "version": FORMAT_VERSION, **header})
+    members: dict[str, Any] = {"header": np.frombuffer(text.encode(), np.uint8), **arrays}
+    archive = io.BytesIO()
+    np.savez_compressed(archive, **members)
+    write_atomically({Path(path): archive.getvalue()})
+
+
+@contextmanager
+def reading_archive(path: PathLike, kind: str) -> Iterator[tuple[Any, dict[str, Array]]]:
+    """The header and arrays. Whatever goes wrong in making sense of them names the file."""
+    try:
+        file = Path(path).open("rb")  # noqa: SIM115
+    except OSError as error:
+        raise EdgeLstmError(f"cannot read {path}: {error.strerror}") from error
+    try:
+        with file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+            assert archive.zip is not None
+            if sum(member.file_size for member in archive.zip.infolist()) > MAX_BYTES:
+                raise EdgeLstmError(f"it unpacks to more than {MAX_BYTES >> 20} MB, the limit")
+            header = json.loads(archive["header"].tobytes())
+            if header["format"] != f"edge-lstm {kind}":
+                raise EdgeLstmError(f"it is not an edge-lstm {kind} file")
+            if header["version"] > FORMAT_VERSION:
+                raise EdgeLstmError(f"it has format version {header['version']}; upgrade edge-lstm")
+            yield header, {name: archive[name] for name in archive.files if name != "header"}
+    except EdgeLstmError as error:
+        raise EdgeLstmError(f"cannot open {path}: {error}") from error
+    except _DAMAGE + _MISREAD as error:
+        problem = f"it is damaged, or is not an edge-lstm {kind} file"
+        raise EdgeLstmError(f"cannot open {path}: {problem}") from error

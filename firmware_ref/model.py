@@ -1,0 +1,115 @@
+"""The model file: float parameters, the integer graph, and the names of the columns."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, is_dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from firmware_ref import graph_record, ops
+from firmware_ref.errors import EdgeLstmError
+from firmware_ref.files import PathLike, reading_archive, write_archive
+from firmware_ref.graph import Array, Graph, Signature
+from firmware_ref.network import Forecast, Network, Recurrent, Scaling
+from firmware_ref.stream import NumpyStream, Stream
+
+PRECISIONS = ("int8", "float32")
+_PARTS = {part.__name__: part for part in (Network, Scaling, Recurrent, Forecast)}
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Model:
+    inputs: tuple[str, ...]
+    network: Network
+    integer_graph: Graph
+    training: Mapping[str, Any]  # how the model was made; no step depends on it
+
+    @property
+    def targets(self) -> tuple[str, ...]:
+        return tuple(self.inputs[position] for position in self.network.output.targets)
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        """A label for each value that a step returns."""
+        output = self.network.output
+        return tuple(
+            f"{target} {part} +{ahead}"
+            for part in output.parts
+            for target in self.targets
+            for ahead in range(1, output.horizon + 1)
+        )
+
+    def graph(self, precision: str = "int8") -> Graph:
+        if precision not in PRECISIONS:
+            choices = " or ".join(PRECISIONS)
+            raise EdgeLstmError(f"no precision is called {precision!r}; choose {choices}")
+        return self._graphs[precision]
+
+    @cached_property
+    def _graphs(self) -> dict[str, Graph]:
+        signature = Signature(self.inputs, self.outputs, self.integer_graph.digest)
+        graphs = self.integer_graph, self.network.trace().graph
+        return {graph.precision: replace(graph, signature=signature) for graph in graphs}
+
+    def stream(self, *, precision: str = "int8") -> Stream:
+        return NumpyStream(self.graph(precision))
+
+    def save(self, path: PathLike) -> None:
+        arrays: dict[str, Array] = {}
+        header = {
+            "inputs": self.inputs,
+            "network": _packed(self.network, arrays),
+            "integer_graph": _packed(graph_record.to_record(self.integer_graph), arrays),
+            "training": self.training,
+        }
+        write_archive(path, "model", header, arrays)
+
+    @classmethod
+    def load(cls, path: PathLike) -> Self:
+        with reading_archive(path, "model") as (header, arrays):
+            integer = graph_record.from_record(_unpacked(header["integer_graph"], arrays))
+            network = _unpacked(header["network"], arrays)
+            output = network.output
+            rows = len(output.parts) * len(output.targets) * output.horizon
+            ops.require(rows == integer.result.size, "the outputs do not fit the graph")
+            model = cls(tuple(map(str, header["inputs"])), network, integer, header["training"])
+            for graph in model._graphs.values():
+                sizes = graph.readings.size, graph.result.size
+                ops.require(sizes == (len(model.inputs), rows), "the columns do not fit the graph")
+            floats = [*network.parameters(), *vars(network.scaling).values()]
+            ops.require(all(a.dtype == np.float32 for a in floats), "a weight is not float32")
+            return model
+
+    def __repr__(self) -> str:
+        layers = ", ".join(f"{layer.cell}({layer.hidden})" for layer in self.network.layers)
+        return f"<edge-lstm model: {list(self.inputs)} -> {layers} -> {list(self.targets)}>"
+
+
+def _packed(item: Any, arrays: dict[str, Array]) -> Any:
+    """`item` as JSON, with its arrays moved out into `arrays`."""
+    if isinstance(item, np.ndarray):
+        name = f"array{len(arrays)}"
+        arrays[name] = np.ascontiguousarray(item)
+        return {"$array": name}
+    if is_dataclass(item):
+        members = {field.name: getattr(item, field.name) for field in fields(item)}
+        return {"$part": type(item).__name__, **_packed(members, arrays)}
+    if isinstance(item, dict):
+        return {key: _packed(member, arrays) for key, member in item.items()}
+    if isinstance(item, list | tuple):
+        return [_packed(member, arrays) for member in item]
+    return item
+
+
+def _unpacked(item: Any, arrays: Mapping[str, Array]) -> Any:
+    if isinstance(item, list):
+        return tuple(_unpacked(member, arrays) for member in item)
+    if not isinstance(item, dict):
+        return item
+    if "$array" in item:
+        return arrays[item["$array"]]
+    members = {key: _unpacked(member, arrays) for key, member in item.items() if key != "$part"}
+    return _PARTS[item["$part"]](**members) if "$part" in item else members
