@@ -63,7 +63,7 @@ class Model:
             "inputs": self.inputs,
             "network": _packed(self.network, arrays),
             "integer_graph": _packed(graph_record.to_record(self.integer_graph), arrays),
-            "training": self.training,
+            "training": _packed(dict(self.training), arrays),
         }
         write_archive(path, "model", header, arrays)
 
@@ -75,7 +75,8 @@ class Model:
             output = network.output
             rows = len(output.parts) * len(output.targets) * output.horizon
             ops.require(rows == integer.result.size, "the outputs do not fit the graph")
-            model = cls(tuple(map(str, header["inputs"])), network, integer, header["training"])
+            training = _unpacked(header["training"], arrays)
+            model = cls(tuple(map(str, header["inputs"])), network, integer, training)
             for graph in model._graphs.values():
                 sizes = graph.readings.size, graph.result.size
                 ops.require(sizes == (len(model.inputs), rows), "the columns do not fit the graph")

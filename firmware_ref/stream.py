@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -119,7 +119,7 @@ class NumpyStream(Stream):
     engine = "numpy"
 
     def __init__(self, graph: Graph) -> None:
-        slot = {value: number for number, value in enumerate(graph.values)}
+        self._slot = slot = {value: number for number, value in enumerate(graph.values)}
         self._slots: list[Any] = [None] * len(slot)
         for value in graph.values:
             if value.op == "constant":
@@ -129,22 +129,27 @@ class NumpyStream(Stream):
             for value in graph.values
             if value.inputs
         ]
-        self._readings, self._result = slot[graph.readings], slot[graph.result]
+        self._readings = slot[graph.readings]
         self._befores = [slot[state.before] for state in graph.states]
         self._afters = [slot[state.after] for state in graph.states]
         super().__init__(graph)
 
     def _advance(self, readings: Array) -> Array:
-        results = np.empty((len(readings), self.graph.result.size), np.float32)
-        slots = self._slots
+        return self.watch(readings, [self.graph.result])[0].astype(np.float32, copy=False)
+
+    def watch(self, readings: Array, values: Sequence[Value]) -> list[Array]:
+        """Step through float32 (time, inputs), and give each of `values` at every step."""
+        seen = [np.empty((len(readings), *v.shape), self.graph.dtype(v)) for v in values]
+        slots, watched = self._slots, list(zip(seen, [self._slot[v] for v in values], strict=True))
         with np.errstate(all="ignore"):  # spikes overflow to infinity on their way to the clamp
             for time, row in enumerate(readings):
                 slots[self._readings] = row
                 for target, compute, sources in self._program:
                     slots[target] = compute(*[slots[source] for source in sources])
-                results[time] = slots[self._result]
+                for history, slot in watched:
+                    history[time] = slots[slot]
                 self._store([slots[after] for after in self._afters])
-        return results
+        return seen
 
     def _read_state(self) -> list[Array]:
         return [self._slots[before] for before in self._befores]

@@ -16,7 +16,13 @@ ENGINES = {
     "numpy": "firmware_ref.stream.NumpyStream",
 }
 
+_WORTH_COMPILING = 4000  # steps
 _log = logging.getLogger(__name__)
+
+
+def quickest_for(graph: Graph, steps: int) -> Stream:
+    """For a one-off replay, where compiling can take longer than NumPy would."""
+    return open_stream(graph, "auto" if steps > _WORTH_COMPILING else "numpy")
 
 
 def open_stream(graph: Graph, engine: str = "auto") -> Stream:

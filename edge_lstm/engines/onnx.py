@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from typing import Any
 
 import numpy as np
@@ -17,8 +18,13 @@ def onnx_bytes(graph: Graph) -> bytes:
     return write_onnx(graph)
 
 
+def onnx_runtime(module: str = "onnxruntime") -> Any:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or it reports each model to Microsoft
+    return optional_module(module, "running ONNX", "onnxruntime")
+
+
 def onnx_session(content: bytes, threads: int = 1) -> Any:
-    runtime = optional_module("onnxruntime", "running ONNX")
+    runtime = onnx_runtime()
     options = runtime.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 4  # errors come as exceptions

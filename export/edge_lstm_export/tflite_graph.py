@@ -28,6 +28,7 @@ _OPTIONS: dict[str, tuple[str, dict[str, Any]]] = {
     "CONV_2D": ("Conv2DOptions", {"Padding": tflite.Padding.VALID, "StrideW": 1, "StrideH": 1}),
 }
 _MOST_CONCAT_INPUTS = 10  # TFLite Micro's limit
+_MOST_FOR_CONV = 128  # weights; below this, FULLY_CONNECTED's set-up outweighs its speed
 _FLOAT = np.dtype(np.float32)
 
 
@@ -168,7 +169,7 @@ class _Translation:
         source = value.inputs[0].format
         ratio: Array = np.ldexp(value.arrays["multiplier"] * 1.0, -value.arrays["shift"].astype(int))
         row_scales = ratio * _scale(value.format) / _scale(source)
-        if source.bits == 8:
+        if source.bits == 8 and weights.size > _MOST_FOR_CONV:
             # Runtimes round this fast operator once or twice. With the sum spread out and nudged
             # by 1, no rounding meets a tie, and both give the reference's result.
             spread = bounds.NARROW_SPREAD

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import IntEnum
 
-from firmware_ref.graph import MASK, Graph, Value, ancestors
+from firmware_ref.graph import MASK, Graph, Value
 
 SOURCES = ("readings", "state")
 COPIES = ("concat", "take", "retire")
@@ -92,9 +92,13 @@ class Plan:
 
     def _schedule(self) -> list[Task]:
         graph = self.graph
-        core = [value for value in graph.values if value.format.fixed and value.op != "quantize"]
-        before_core = set(ancestors(v for v in graph.values if v.op == "quantize"))
-        phases = dict.fromkeys(core, Phase.CORE)
+        phases: dict[Value, Phase] = {}
+        for value in graph.values:
+            late = value is graph.result or any(phases[v] > Phase.INPUT for v in value.inputs)
+            if value.format.fixed and value.op != "quantize":
+                phases[value] = Phase.CORE
+            else:
+                phases[value] = Phase.OUTPUT if late or value.op == "dequantize" else Phase.INPUT
         consumed = {source for value in graph.values for source in value.inputs} | {graph.result}
 
         stage: dict[Value, int] = {}
@@ -102,7 +106,7 @@ class Plan:
         for number, value in enumerate(graph.values):
             if value not in self.stored or value.op in SOURCES:
                 continue
-            phase = phases.setdefault(value, Phase.INPUT if value in before_core else Phase.OUTPUT)
+            phase = phases[value]
             earlier = [u for u in self.uses(value) if u.value in stage and phases[u.value] == phase]
             stage[value] = max(
                 (stage[use.value] + (not _same_loop(value, use)) for use in earlier), default=0

@@ -10,9 +10,9 @@ static INLINE void v_store8(int8_t *to, v_value x)
 
 /* vpmaddubsw saturates, but the generator has checked that these weights cannot make it. */
 #define v_dot8(sum, x, w, count) \
-    _mm256_add_epi32(sum, _mm256_madd_epi16(_mm256_maddubs_epi16(x, v_load16(w)), v_splat(1)))
+    v_pinned(_mm256_add_epi32(sum, _mm256_madd_epi16(_mm256_maddubs_epi16(x, v_load16(w)), v_splat(1))))
 
-#define v_dot16(sum, x, w, count) _mm256_add_epi32(sum, _mm256_madd_epi16(x, v_load16(w)))
+#define v_dot16(sum, x, w, count) v_pinned(_mm256_add_epi32(sum, _mm256_madd_epi16(x, v_load16(w))))
 
 /* x, moved one step in the direction of `sign` where a equals b. */
 static INLINE v_value v_nudge(v_value x, v_value a, v_value b, v_value sign)

@@ -4,9 +4,9 @@
 
 #define v_store8(to, x) _mm256_storeu_si256((__m256i *)(to), _mm512_cvtepi16_epi8(x))
 
-#define v_dot8(sum, x, w, count) _mm512_dpbusd_epi32(sum, x, v_load16(w))
+#define v_dot8(sum, x, w, count) v_pinned(_mm512_dpbusd_epi32(sum, x, v_load16(w)))
 
-#define v_dot16(sum, x, w, count) _mm512_dpwssd_epi32(sum, x, v_load16(w))
+#define v_dot16(sum, x, w, count) v_pinned(_mm512_dpwssd_epi32(sum, x, v_load16(w)))
 
 /* x, moved one step in the direction of `sign` where a equals b. */
 static INLINE v_value v_nudge(v_value x, v_value a, v_value b, v_value sign)

@@ -39,6 +39,15 @@ static INLINE v_value v_broadcast16(const void *x)
 /* The byte products want one side unsigned; the bias takes the 128 back. */
 #define v_broadcast8(x) {{ mm }}_xor_si{{ bits }}(v_broadcast16(x), {{ mm }}_set1_epi8(-128))
 
+/* Holds a sum in its register. Without this, GCC copies and spills the sums on every turn. */
+static INLINE v_sum v_pinned(v_sum sum)
+{
+#if !defined(__clang__) && defined(__AVX{{ "512F" if bits == 512 else "2" }}__)
+    __asm__("" : "+v"(sum));
+#endif
+    return sum;
+}
+
 #define v_times(sum, multiplier) {{ mm }}_mullo_epi32(sum, v_load16(multiplier))
 
 static INLINE v_sum v_rescale(v_sum sum, const int32_t *bias, const int32_t *shift)

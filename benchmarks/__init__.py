@@ -1,0 +1,1 @@
+"""Latency and accuracy beside the peers. Run each module with `python -m benchmarks.NAME`."""

@@ -1,0 +1,1 @@
+"""Logs as loggers and spreadsheets save them, read into numbers and times."""

@@ -1,0 +1,14 @@
+"""What a user can say where a file is ambiguous."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    time: str | None = None  # the time column; "none" to treat rows as evenly spaced
+    separator: str | None = None
+    decimal: str | None = None
+    day_first: bool | None = None
+    missing: float | None = None  # the number that the logger writes for "no reading"

@@ -1,0 +1,1 @@
+"""Fitting a float network to a log, in torch."""

@@ -1,0 +1,38 @@
+"""The inputs of a network's learnt part, computed once by the same ops that the device runs."""
+
+from __future__ import annotations
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from edge_lstm.data.timeline import Steps
+from edge_lstm.engines import quickest_for
+from firmware_ref import ops
+from firmware_ref.graph import Array
+from firmware_ref.network import Network
+
+
+class Features:
+    def __init__(self, network: Network, steps: Steps, device: str) -> None:
+        trace = network.trace()
+        self._sizes, self._device = [value.size for value in trace.features], device
+        joined = ops.concat(*trace.features)
+        graph = trace.graph.returning(
+            ops.concat(ops.dequantize(joined, np.ones(joined.size)), trace.level)
+        )
+        self.values, self.level = np.hsplit(steps.replay(quickest_for(graph, len(steps))), [joined.size])
+
+    def tensor(self, array: Array) -> Tensor:
+        return torch.as_tensor(array, dtype=torch.float32, device=self._device)
+
+    def split(self, values: Array) -> list[Tensor]:
+        return [part.contiguous() for part in self.tensor(values).split(self._sizes, -1)]
+
+    def lowest(self, end: int) -> Array:
+        return np.asarray(self.values[:end].min(axis=0))
+
+    def silence_constant_inputs(self, network: Network, end: int) -> None:
+        """Training cannot correct their weights, which would be noise once such an input moves."""
+        constant = ~self.values[:end, : self._sizes[0]].any(axis=0)
+        network.layers[0].weights["input_weights"][:, constant] = 0

@@ -1,0 +1,67 @@
+"""What a user can choose about training."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from firmware_ref import EdgeLstmError
+from firmware_ref.cells import cell_named
+
+TASKS = ("forecast", "anomaly", "classify")
+MAX_HIDDEN, MAX_LAYERS, MAX_HORIZON, MAX_SEASON, MAX_INPUTS = 1024, 8, 1000, 10_080, 512
+
+
+@dataclass(frozen=True)
+class Settings:
+    task: str = "forecast"
+    cell: str = "lstm"
+    hidden: int = 32
+    layers: int = 1
+    dropout: float = 0.1  # between stacked layers
+    horizon: int = 1
+    interval: float = 0.0
+    season: int | None = None  # steps in a cycle; None to look for one, 0 for none
+    false_alarm_rate: float = 0.002
+    split: tuple[float, float, float] | None = None  # training, validation, test
+    updates: int = 1500
+    learning_rate: float = 0.01
+    weight_decay: float = 0.1
+    max_loss: float = 0.005  # of accuracy, from float to int8
+    seed: int = 0
+    device: str = "cpu"
+
+    def __post_init__(self) -> None:
+        cell_named(self.cell)
+        if self.task not in TASKS:
+            raise EdgeLstmError(f"no task is called {self.task!r}; choose from {', '.join(TASKS)}")
+        ranges = {
+            "hidden": (1, MAX_HIDDEN),
+            "layers": (1, MAX_LAYERS),
+            "dropout": (0, 0.9),
+            "horizon": (1, MAX_HORIZON),
+            "interval": (0, 0.999),
+            "false_alarm_rate": (0, 0.5),
+            "updates": (0, 10**7),
+            "learning_rate": (1e-6, 1),
+            "weight_decay": (0, 10),
+            "max_loss": (0, 100),
+            "seed": (0, 2**32 - 1),
+        }
+        for name, (low, high) in ranges.items():
+            if not low <= (value := getattr(self, name)) <= high:
+                what = name.replace("_", " ")
+                raise EdgeLstmError(f"{what} must be from {low} to {high:,}, not {value}")
+        if self.season and not 2 <= self.season <= MAX_SEASON:
+            raise EdgeLstmError(f"a season has 2 to {MAX_SEASON:,} steps, not {self.season}")
+        split = self.split
+        if split and (len(split) != 3 or min(split[:2]) <= 0 or split[2] < 0):
+            raise EdgeLstmError("the split is three shares, such as 70,10,20; only the last may be 0")
+        if self.task != "forecast" and (self.horizon > 1 or self.interval):
+            raise EdgeLstmError("a horizon and an interval apply only to the forecast task")
+
+    def boundaries(self, rows: int, usual: tuple[float, float, float]) -> tuple[int, int]:
+        """The rows at which the validation part and the test part begin."""
+        training, validation, test = self.split or usual
+        total = training + validation + test
+        first, second = (int(rows * share / total + 1e-6) for share in (training, total - test))
+        return first, second

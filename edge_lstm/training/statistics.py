@@ -1,0 +1,92 @@
+"""What the training part says about scale, drift and seasons."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from firmware_ref import EdgeLstmError
+from firmware_ref.graph import Array
+from firmware_ref.network import SEASON_RATE, Scaling
+
+LONGEST_SOUGHT_SEASON = 400
+_LAGS = 8
+_SEASON_SAMPLE = 20_000
+
+
+def spread(numbers: Array) -> float:
+    """The root mean square, with the wildest thousandth tamed so that one glitch cannot set it."""
+    sizes = np.abs(numbers[np.isfinite(numbers)], dtype=np.float64)
+    if not len(sizes):
+        return 0.0
+    ceiling = 3 * np.quantile(sizes, 0.999, method="lower") or np.inf
+    return float(np.sqrt(np.mean(np.minimum(sizes, ceiling) ** 2)))
+
+
+def filled(values: Array) -> Array:
+    """Each missing reading replaced by the last known one, or at the start by the first."""
+    known = ~np.isnan(values)
+    latest = np.maximum.accumulate(np.where(known.T, np.arange(len(values)), 0), axis=-1).T
+    return np.take_along_axis(values, np.maximum(latest, known.argmax(axis=0)), axis=0)
+
+
+def fit_scaling(names: tuple[str, ...], truth: Array, resets: Array, markers: Array) -> Scaling:
+    columns = [_column_scaling(n, column, resets) for n, column in zip(names, truth.T, strict=True)]
+    centre, drift, change_gain, level_gain = np.array(columns, np.float32).T.copy()
+    return Scaling(centre, drift, change_gain, level_gain, markers)
+
+
+def _column_scaling(name: str, column: Array, resets: Array) -> tuple[float, ...]:
+    where = np.flatnonzero(~np.isnan(column))
+    known = column[where].astype(np.float64)
+    if len(known) < 2:
+        raise EdgeLstmError(f"the column {name!r} has no readings in the training part")
+    # Never exactly 0, so that a centred reading is never subnormal, which some runtimes flush.
+    centre = np.clip(known, *np.quantile(known, [0.001, 0.999], method="nearest")).mean()
+    centre = centre if abs(centre) > 2.0**-60 else 2.0**-60
+    joined = np.diff(np.searchsorted(resets, where, side="right")) == 0
+    changes, lapses = np.diff(known)[joined], np.diff(where)[joined]
+    size = spread(changes)
+    drift = np.clip(changes, -8 * size, 8 * size).sum() / max(lapses.sum(), 1)
+    drift = drift if abs(drift) > max(size / 2, 2.0**-60) else 0.0
+    unit = max(spread(changes - drift * lapses), size / 64) or max(abs(centre), 1) / 1000
+
+    level = spread(known - centre)
+    periods = [np.mean(part) for part in np.array_split(known, min(6, len(known)))]
+    steady = level > 0 and np.std(periods) < level / 2
+    return centre, drift, 1 / max(unit, 1e-25), 1 / max(level, 1e-25) if steady else 0.0
+
+
+def find_season(changes: Array) -> int:
+    """The period whose running profile best explains what recent changes do not; 0 if none does.
+
+    `changes` is (steps, targets), in standard deviations.
+    """
+    changes = np.clip(changes[-_SEASON_SAMPLE:, :4], -4, 4).astype(np.float64)
+    periods = np.arange(_LAGS // 2, min(LONGEST_SOUGHT_SEASON, len(changes) // 6) + 1)
+    if not len(periods):
+        return 0
+    gains = np.mean([_season_gains(column, periods) for column in changes.T], axis=0)
+    # Multiples of a period do nearly as well, and cost more memory.
+    return int(periods[np.argmax(gains >= 0.9 * gains.max())]) if gains.max() > _needed(changes) else 0
+
+
+def _needed(changes: Array) -> float:
+    return max(0.015, 25 / len(changes))  # the best of hundreds of periods gains a little by chance
+
+
+def _season_gains(changes: Array, periods: Array) -> Array:
+    lags = np.lib.stride_tricks.sliding_window_view(changes[:-1], _LAGS)
+    basis = np.linalg.qr(np.column_stack([lags, np.ones(len(lags))])).Q
+
+    def unexplained(series: Array) -> Array:
+        return np.asarray(series[_LAGS:] - basis @ (basis.T @ series[_LAGS:]))
+
+    rest, gains = unexplained(changes), []
+    for period in periods:
+        cycles = np.pad(changes, (0, -len(changes) % period)).reshape(-1, period)
+        profile = np.zeros_like(cycles)
+        for k in range(1, len(cycles)):
+            profile[k] = profile[k - 1] + SEASON_RATE * (cycles[k - 1] - profile[k - 1])
+        usual = unexplained(profile.reshape(-1)[: len(changes)])
+        gains.append(max(usual @ rest, 0) ** 2 / (usual @ usual * (rest @ rest) + 1e-9))
+    return np.array(gains)
