@@ -26,7 +26,8 @@ from edge_lstm_export.tflite_graph import write_tflite
 from firmware_ref import ops
 from firmware_ref.cells import CELLS
 from firmware_ref.graph import Array, Graph
-from firmware_ref.network import FEATURE, Recurrent, Tracing
+from firmware_ref.layers import Recurrent
+from firmware_ref.tracing import FEATURE, Tracing
 
 Call = Callable[[], object]
 _OPERATORS = {"gru": ("GRU", 3), "rnn": ("RNN", 1)}

@@ -1,0 +1,51 @@
+"""Recurrent models for small devices: one int8 answer, bit for bit, on every runtime."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from edge_lstm.data.options import ReadOptions
+from edge_lstm.model import Model
+from firmware_ref import EdgeLstmError, Stream
+
+if TYPE_CHECKING:
+    from edge_lstm.comparison import compare
+    from edge_lstm.exporting import export
+    from edge_lstm.importing.importer import from_torch, import_model
+    from edge_lstm.inspection import inspect
+    from edge_lstm.training.trainer import train
+    from edge_lstm.verification import verify
+
+load = Model.load
+
+# Imported on first use, so that streaming never waits for torch.
+_HOMES = {
+    "compare": "comparison",
+    "export": "exporting",
+    "from_torch": "importing.importer",
+    "import_model": "importing.importer",
+    "inspect": "inspection",
+    "train": "training.trainer",
+    "verify": "verification",
+}
+__all__ = [
+    "EdgeLstmError",
+    "Model",
+    "ReadOptions",
+    "Stream",
+    "compare",
+    "export",
+    "from_torch",
+    "import_model",
+    "inspect",
+    "load",
+    "train",
+    "verify",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'edge_lstm' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"edge_lstm.{_HOMES[name]}"), name)

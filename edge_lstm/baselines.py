@@ -10,7 +10,7 @@ import numpy as np
 from edge_lstm.series import Series
 from edge_lstm.training.statistics import filled, spread
 from firmware_ref.graph import Array
-from firmware_ref.network import Forecast
+from firmware_ref.forecast import Forecast, Readout
 
 RIDGE_LAGS = 96
 _PENALTIES = (1e-5, 1e-3, 1e-2, 1e-1, 1.0, 10.0)  # per row, on standardised lags
@@ -25,7 +25,7 @@ def _lags(level: Array, steps: Array, of_changes: bool) -> tuple[Array, Array]:
     return lags, history[:, :1] * of_changes
 
 
-def fit_baselines(series: Series, output: Forecast, validation: int, test: int) -> dict[str, Any]:
+def fit_baselines(series: Series, output: Forecast | Readout, validation: int, test: int) -> dict[str, Any]:
     """Ridge on each target's own past; validation picks the penalty, and levels or changes."""
     levels = np.nan_to_num(filled(series.truth[:test, output.targets]))
     ridges = []
@@ -69,7 +69,7 @@ def _likely_season(series: Series, levels: Array) -> int:
 
 
 class Baselines:
-    def __init__(self, series: Series, output: Forecast, fitted: Mapping[str, Any]) -> None:
+    def __init__(self, series: Series, output: Forecast | Readout, fitted: Mapping[str, Any]) -> None:
         self._levels = filled(series.truth[:, output.targets])
         self._horizon, self._fitted = output.horizon, fitted
 

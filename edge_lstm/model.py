@@ -2,11 +2,38 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+from typing import TYPE_CHECKING, Self
+
 import firmware_ref
 from edge_lstm.engines import open_stream
+
+if TYPE_CHECKING:
+    from edge_lstm.engines.batch import Streams
 
 
 class Model(firmware_ref.Model):
     def stream(self, engine: str = "auto", *, precision: str = "int8") -> firmware_ref.Stream:
         """A fresh stream. `auto` is the fastest engine that works on this machine."""
         return open_stream(self.graph(precision), engine)
+
+    def streams(
+        self, count: int, engine: str = "native", *, precision: str = "int8", threads: int | None = None
+    ) -> Streams:
+        """`count` independent streams that advance together, on `native` or `torch`."""
+        from edge_lstm.engines.batch import open_streams
+
+        return open_streams(self.graph(precision), count, engine, threads)
+
+    def with_threshold(
+        self, score: float | None = None, *, false_alarm_rate: float | None = None
+    ) -> Self:
+        """A detector that alarms above `score`, or at the score that gives this rate."""
+        from edge_lstm import detection
+
+        if (score is None) == (false_alarm_rate is None):
+            raise firmware_ref.EdgeLstmError("give either a score or a false-alarm rate")
+        if false_alarm_rate is not None and self.task == "anomaly":
+            score = detection.threshold_for(self.training["score_tail"], false_alarm_rate)
+        network, graph = detection.with_threshold(self.network, self.integer_graph, score or 0.0)
+        return replace(self, network=network, integer_graph=graph)

@@ -33,6 +33,7 @@ class Series:
     log: Log
     cadence: Cadence
     markers: Array
+    by_sequence: bool = False
 
     @classmethod
     def for_training(cls, log: Log, options: ReadOptions) -> Series:
@@ -43,10 +44,19 @@ class Series:
 
     @classmethod
     def for_model(
-        cls, model: Model, data: Any, options: ReadOptions, texts: tuple[str, ...] = ()
+        cls, model: Model, data: Any, options: ReadOptions, texts: tuple[Any, ...] = ()
     ) -> Series:
         request = Request(model.inputs, texts, options_for(model, options))
-        return cls(read_log(data, request), cadence_of(model), model.network.scaling.missing_marker)
+        log = read_log(data, request)
+        return cls(log, cadence_of(model), model.network.scaling.missing_marker)
+
+    def as_sequences(self) -> Series:
+        """If the log's last text column has ids, each id's rows together as a run of their own."""
+        if self.log.text_names[-1] is None:
+            return self
+        _, first, which = np.unique(self.log.records.texts[-1], return_index=True, return_inverse=True)
+        log = self.log.only(np.argsort(first[which], kind="stable"))
+        return replace(self, log=log, cadence=Cadence(), by_sequence=True)
 
     @property
     def rows(self) -> int:
@@ -54,7 +64,7 @@ class Series:
 
     @cached_property
     def steps(self) -> Steps:
-        return Timeline(self.cadence).steps(self.log.records)
+        return Timeline(self.cadence, self.by_sequence).steps(self.log.records)
 
     @cached_property
     def truth(self) -> Array:
@@ -88,7 +98,8 @@ class Series:
 
     def summary(self) -> list[str]:
         lines = [f"{self.rows:,} rows of {', '.join(self.log.names)}", *self.log.notes]
-        lines.append(describe(self.cadence, self.steps))
+        runs = f"{len(self.steps.resets):,} sequences"
+        lines.append(runs if self.by_sequence else describe(self.cadence, self.steps))
         values = self.log.records.values
         absent = np.isnan(without_markers(values, self.markers)).sum(axis=0)
         for name, count, marker in zip(self.log.names, absent, self.markers, strict=True):

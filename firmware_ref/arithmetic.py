@@ -77,6 +77,11 @@ def kernel(graph: Graph, value: Value) -> Kernel:
             return lambda x: np.concatenate([x[1:], np.zeros_like(x[:1])])
         case "maximum":
             return np.maximum
+        case "minimum":
+            return np.minimum
+        case "step":
+            one = np.int32(ops.step_height(value)) if graph.integer else np.float32(1)
+            return lambda x: (x > 0) * one
         case "below":
             return lambda x, limit: np.abs(x) < limit
         case "equal":
@@ -128,6 +133,7 @@ def _float_kernel(value: Value) -> Kernel:
         "add": np.add,
         "sub": np.subtract,
         "mul": np.multiply,
+        "div": np.divide,
         "tanh": np.tanh,
         "sigmoid": lambda x: 0.5 + 0.5 * np.tanh(0.5 * x),
     }

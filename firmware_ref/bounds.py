@@ -61,6 +61,10 @@ def _interval(value: Value, inputs: list[Interval]) -> Interval:
             return Interval(min(x.low for x in inputs), max(x.high for x in inputs))
         case "maximum", [a, b]:
             return Interval(max(a.low, b.low), max(a.high, b.high))
+        case "minimum", [a, b]:
+            return Interval(min(a.low, b.low), min(a.high, b.high))
+        case "step", _:
+            return Interval(0, ops.step_height(value))
         case "add", [a, b]:
             return Interval(a.low + b.low, a.high + b.high)
         case "sub", [a, b]:

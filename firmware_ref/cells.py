@@ -21,16 +21,25 @@ NARROW = Format("hidden", 2.0**-7, bits=8)
 class Formats:
     hidden: Format  # what matrices multiply: NARROW, or UNIT where 8 bits cost accuracy
     cell: Format  # 2^-10 (±32) unless calibration finds a larger cell state
+    product: Format  # GATE, unless calibration finds large products that cancel
 
 
-def _products(w: Weights, x: Value, h: Value) -> tuple[Value, Value]:
-    from_input = dense(x, w["input_weights"], w["input_bias"], GATE)
-    from_hidden = dense(h, w["hidden_weights"], w["hidden_bias"], GATE)
+def _products(w: Weights, formats: Formats, x: Value, h: Value) -> tuple[Value, Value]:
+    from_input = dense(x, w["input_weights"], w["input_bias"], formats.product)
+    from_hidden = dense(h, w["hidden_weights"], w["hidden_bias"], formats.product)
     return named("from_input", from_input), named("from_hidden", from_hidden)
 
 
+def _sum(a: Value, b: Value) -> Value:
+    return cast(add(a, b), GATE)
+
+
+def _gates(w: Weights, formats: Formats, x: Value, h: Value) -> Value:
+    return _sum(*_products(w, formats, x, h))
+
+
 def lstm(w: Weights, formats: Formats, x: Value, h: Value, c: Value) -> tuple[Value, ...]:
-    i, f, g, o = split(add(*_products(w, x, h)), 4)
+    i, f, g, o = split(_gates(w, formats, x, h), 4)
     i = named("input_gate", sigmoid(i))
     f = named("forget_gate", sigmoid(f))
     g = named("candidate", tanh(g))
@@ -42,19 +51,19 @@ def lstm(w: Weights, formats: Formats, x: Value, h: Value, c: Value) -> tuple[Va
 
 def peephole(w: Weights, formats: Formats, x: Value, h: Value, c: Value) -> tuple[Value, ...]:
     """An LSTM whose gates also see the cell state; the output gate sees the new one."""
-    i, f, g, o = split(add(*_products(w, x, h)), 4)
-    i = named("input_gate", sigmoid(add(i, scaled(c, w["input_peephole"], GATE))))
-    f = named("forget_gate", sigmoid(add(f, scaled(c, w["forget_peephole"], GATE))))
-    g = named("candidate", tanh(g))
+    i, f, g, o = split(add(*_products(w, formats, x, h)), 4)
+    i = named("input_gate", sigmoid(_sum(i, scaled(c, w["input_peephole"], formats.product))))
+    f = named("forget_gate", sigmoid(_sum(f, scaled(c, w["forget_peephole"], formats.product))))
+    g = named("candidate", tanh(cast(g, GATE)))
     c = add(mul(f, c, formats.cell), mul(i, g, formats.cell))
-    o = named("output_gate", sigmoid(add(o, scaled(c, w["output_peephole"], GATE))))
+    o = named("output_gate", sigmoid(_sum(o, scaled(c, w["output_peephole"], formats.product))))
     h = mul(o, tanh(c), formats.hidden)
     return h, c
 
 
 def cifg(w: Weights, formats: Formats, x: Value, h: Value, c: Value) -> tuple[Value, ...]:
     """An LSTM with coupled gates: it forgets as much as it takes in."""
-    i, g, o = split(add(*_products(w, x, h)), 3)
+    i, g, o = split(_gates(w, formats, x, h), 3)
     i = named("input_gate", sigmoid(i))
     g = named("candidate", tanh(g))
     o = named("output_gate", sigmoid(o))
@@ -65,17 +74,17 @@ def cifg(w: Weights, formats: Formats, x: Value, h: Value, c: Value) -> tuple[Va
 
 def gru(w: Weights, formats: Formats, x: Value, h: Value) -> tuple[Value, ...]:
     """As in torch, the reset gate applies after the product. The memory `h` keeps 16 bits."""
-    from_input, from_hidden = _products(w, x, cast(h, formats.hidden))
+    from_input, from_hidden = _products(w, formats, x, cast(h, formats.hidden))
     (xr, xz, xn), (hr, hz, hn) = split(from_input, 3), split(from_hidden, 3)
-    r = named("reset_gate", sigmoid(add(xr, hr)))
-    z = named("update_gate", sigmoid(add(xz, hz)))
-    n = named("candidate", tanh(add(xn, mul(r, hn, GATE))))
+    r = named("reset_gate", sigmoid(_sum(xr, hr)))
+    z = named("update_gate", sigmoid(_sum(xz, hz)))
+    n = named("candidate", tanh(_sum(xn, mul(r, hn, formats.product))))
     return (add(mul(complement(z), n, UNIT), mul(z, h, UNIT)),)
 
 
 def rnn(w: Weights, formats: Formats, x: Value, h: Value) -> tuple[Value, ...]:
     """Elman's cell."""
-    return (tanh(add(*_products(w, x, cast(h, formats.hidden)))),)
+    return (tanh(_gates(w, formats, x, cast(h, formats.hidden))),)
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ _DENSE_TYPES = {"weights": np.int8, "bias": np.int32, "multiplier": np.uint8, "s
 _FROM_INPUTS: dict[str, Callable[..., Value]] = {
     op.__name__: op
     for op in (
-        *(ops.concat, ops.add, ops.sub, ops.maximum, ops.sigmoid, ops.tanh),
+        *(ops.concat, ops.add, ops.sub, ops.div, ops.maximum, ops.minimum, ops.sigmoid, ops.tanh),
         *(ops.below, ops.equal, ops.select, ops.oldest, ops.retire),
     )
 }
@@ -84,6 +84,8 @@ def _rebuilt(entry: Mapping[str, Any], inputs: list[Value]) -> Value:
             return ops.take(inputs[0], arrays["indices"])
         case "mul":
             return ops.mul(inputs[0], inputs[1], format)
+        case "step":
+            return ops.step(inputs[0], format)
         case "dense":
             types = {name: array.dtype for name, array in arrays.items()}
             ops.require(types == _DENSE_TYPES, "a layer's arrays have the wrong types")

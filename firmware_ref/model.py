@@ -13,11 +13,16 @@ from firmware_ref import graph_record, ops
 from firmware_ref.errors import EdgeLstmError
 from firmware_ref.files import PathLike, reading_archive, write_archive
 from firmware_ref.graph import Array, Graph, Signature
-from firmware_ref.network import Forecast, Network, Recurrent, Scaling
+from firmware_ref.classifier import Classifier
+from firmware_ref.detector import Detector
+from firmware_ref.forecast import Forecast, Readout
+from firmware_ref.layers import Dense, Recurrent
+from firmware_ref.network import Network
+from firmware_ref.scaling import Scaling
 from firmware_ref.stream import NumpyStream, Stream
 
 PRECISIONS = ("int8", "float32")
-_PARTS = {part.__name__: part for part in (Network, Scaling, Recurrent, Forecast)}
+_PARTS = {part.__name__: part for part in (Network, Scaling, Recurrent, Dense, Forecast, Readout, Detector, Classifier)}
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -28,19 +33,13 @@ class Model:
     training: Mapping[str, Any]  # how the model was made; no step depends on it
 
     @property
-    def targets(self) -> tuple[str, ...]:
-        return tuple(self.inputs[position] for position in self.network.output.targets)
+    def task(self) -> str:
+        return self.network.task
 
     @property
     def outputs(self) -> tuple[str, ...]:
         """A label for each value that a step returns."""
-        output = self.network.output
-        return tuple(
-            f"{target} {part} +{ahead}"
-            for part in output.parts
-            for target in self.targets
-            for ahead in range(1, output.horizon + 1)
-        )
+        return self.network.output_labels(self.inputs)
 
     def graph(self, precision: str = "int8") -> Graph:
         if precision not in PRECISIONS:
@@ -72,21 +71,19 @@ class Model:
         with reading_archive(path, "model") as (header, arrays):
             integer = graph_record.from_record(_unpacked(header["integer_graph"], arrays))
             network = _unpacked(header["network"], arrays)
-            output = network.output
-            rows = len(output.parts) * len(output.targets) * output.horizon
-            ops.require(rows == integer.result.size, "the outputs do not fit the graph")
             training = _unpacked(header["training"], arrays)
             model = cls(tuple(map(str, header["inputs"])), network, integer, training)
             for graph in model._graphs.values():
                 sizes = graph.readings.size, graph.result.size
-                ops.require(sizes == (len(model.inputs), rows), "the columns do not fit the graph")
-            floats = [*network.parameters(), *vars(network.scaling).values()]
-            ops.require(all(a.dtype == np.float32 for a in floats), "a weight is not float32")
+                wanted = len(model.inputs), len(model.outputs)
+                ops.require(sizes == wanted, "the columns do not fit the graph")
+            floats = (a for v in model.graph("float32").values for a in v.arrays.values())
+            ops.require(all(a.dtype in ("f4", "i4") for a in floats), "a weight is not float32")
             return model
 
     def __repr__(self) -> str:
-        layers = ", ".join(f"{layer.cell}({layer.hidden})" for layer in self.network.layers)
-        return f"<edge-lstm model: {list(self.inputs)} -> {layers} -> {list(self.targets)}>"
+        layers = ", ".join(map(str, self.network.layers))
+        return f"<edge-lstm {self.task} model of {list(self.inputs)}: {layers}>"
 
 
 def _packed(item: Any, arrays: dict[str, Array]) -> Any:

@@ -116,6 +116,36 @@ def maximum(a: Value, b: Value) -> Value:
     return _pairwise("maximum", a, b)
 
 
+def minimum(a: Value, b: Value) -> Value:
+    return _pairwise("minimum", a, b)
+
+
+def div(a: Value, b: Value) -> Value:
+    require(a.format == FLOAT, "div works on floats")
+    return _pairwise("div", a, b)
+
+
+def negated(x: Value) -> Value:
+    return sub(filled(0.0, x), x)
+
+
+def clamped(x: Value) -> Value:
+    """Saturation spelt out, for where the float twin must saturate too."""
+    reach = x.format.highest * x.format.scale
+    return maximum(minimum(x, filled(reach, x)), filled(-reach, x))
+
+
+def step(x: Value, format: Format) -> Value:
+    """1 where `x > 0`, and 0 elsewhere."""
+    require(x.format.bits == format.bits == 16 and _is_power_of_two(format.scale), "a bad step")
+    require(2.0**-15 <= format.scale <= 1, "step's format cannot hold 1")
+    return _value("step", x.size, format, x)
+
+
+def step_height(value: Value) -> int:
+    return min(round(1 / value.format.scale), value.format.highest)
+
+
 def mul(a: Value, b: Value, format: Format = FLOAT) -> Value:
     if FLOAT in (a.format, b.format, format):
         require(format == a.format, "mul mixes float and fixed point")
@@ -136,9 +166,12 @@ def mul_shift(product: Value) -> int:
 
 def scaled(x: Value, factors: Array, format: Format) -> Value:
     """`x * factors`, with the factors held as finely as 16 bits allow."""
+    require(np.isfinite(factors).all(), "a factor is not finite")
     per_shift = format.scale / x.format.scale
     largest = max(float(np.abs(factors).max()), 2.0**-MAX_MUL_SHIFT)
     shift = min(math.floor(math.log2(UNIT.highest * per_shift / largest)), MAX_MUL_SHIFT)
+    if shift < 2:  # more gain than one product can give
+        return scaled(scaled(x, factors / 256, format), np.full(x.size, 256, np.float32), format)
     return mul(x, constant(factors, Format("factor", per_shift * 2.0**-shift)), format)
 
 

@@ -5,7 +5,10 @@ import numpy as np
 from edge_lstm.model import Model
 from edge_lstm.quantize.rounding import integer_graph
 from firmware_ref.cells import CELLS
-from firmware_ref.network import Forecast, Network, Recurrent, Scaling
+from firmware_ref.forecast import Forecast
+from firmware_ref.layers import Recurrent
+from firmware_ref.network import Network
+from firmware_ref.scaling import Scaling
 
 
 def f32(numbers):

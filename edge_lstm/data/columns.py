@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
@@ -17,6 +18,7 @@ from firmware_ref import EdgeLstmError
 from firmware_ref.graph import Array
 
 _SAMPLE_ROWS = 200
+_NO_LABEL = ("nan", "n/a", "<na>")
 
 
 @dataclass(frozen=True)
@@ -24,9 +26,14 @@ class Request:
     """What a command wants from a table."""
 
     columns: tuple[str, ...] = ()  # none for every column of readings
-    texts: tuple[str, ...] = ()  # labels and keys, kept as text
+    # Labels and keys, kept as text. A pattern stands for the column that it matches, if any.
+    texts: tuple[str | re.Pattern[str], ...] = ()
     options: ReadOptions = field(default_factory=ReadOptions)
     keep_stamps: bool = False
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.columns + tuple(text for text in self.texts if isinstance(text, str))
 
 
 @dataclass(frozen=True)
@@ -57,6 +64,13 @@ class Records:
         )
 
 
+def as_labels(cells: Column) -> Array:
+    """Text in which 1, 1.0 and "1" are the same label, and any word for "missing" is empty."""
+    known = {cell: re.sub(r"(?<=\d)\.0+$", "", str(cell).strip()) for cell in set(cells) if cell == cell}
+    known = {cell: "" if text.lower() in _NO_LABEL else text for cell, text in known.items()}
+    return np.array([known.get(cell, "") for cell in cells], object)
+
+
 class ColumnReader:
     """`sample` gives the first cells of a column."""
 
@@ -72,7 +86,7 @@ class ColumnReader:
         self._unit: float | None = None  # seconds per count, where time is a number
         self.skipped: list[str] = []
 
-        self.texts = [names.position_of(name, layout.names) for name in request.texts]
+        self.texts = [self._text_column(wanted) for wanted in request.texts]
         self.time = self._time_columns()
         self.sensor = self._sensor_column()
         self.values = self._value_columns()
@@ -82,6 +96,12 @@ class ColumnReader:
     @property
     def names(self) -> tuple[str, ...]:
         return tuple(self.layout.names[k] for k in self.values)
+
+    def _text_column(self, wanted: str | re.Pattern[str]) -> int | None:
+        if isinstance(wanted, str):
+            return names.position_of(wanted, self.layout.names)
+        titles = enumerate(self.layout.names)
+        return next((k for k, t in titles if wanted.fullmatch(t) and t not in self.request.columns), None)
 
     def _of_kind(self, *kinds: Kind) -> list[int]:
         return [k for k, kind in enumerate(self.layout.kinds) if kind in kinds]
@@ -126,7 +146,7 @@ class ColumnReader:
         for column in self._of_kind(Kind.TEXT):
             if column in self.texts or not names.SENSOR.fullmatch(titles[column]):
                 continue
-            readings = [k for k in self._of_kind(Kind.NUMBER) if k not in self.time + self.texts]
+            readings = [k for k in self._of_kind(Kind.NUMBER) if k not in [*self.time, *self.texts]]
             if self.time and len(readings) == 1:
                 return column
             if len(set(self._sample(column))) > 1:
@@ -138,7 +158,7 @@ class ColumnReader:
 
     def _value_columns(self) -> list[int]:
         titles, wanted = self.layout.names, self.request.columns
-        spare = [k for k in self._of_kind(Kind.NUMBER) if k not in self.time + self.texts]
+        spare = [k for k in self._of_kind(Kind.NUMBER) if k not in [*self.time, *self.texts]]
         if self.sensor is not None:
             return spare
         if not wanted:
@@ -148,7 +168,7 @@ class ColumnReader:
             return [names.position_of(name, titles) for name in wanted]
         if all(name.isdecimal() and int(name) <= len(titles) for name in wanted):
             return [names.position_of(name, titles) for name in wanted]
-        spare = [k for k in self._of_kind(Kind.NUMBER, Kind.EMPTY) if k not in self.time + self.texts]
+        spare = [k for k in self._of_kind(Kind.NUMBER, Kind.EMPTY) if k not in [*self.time, *self.texts]]
         if len(spare) != len(wanted):
             raise EdgeLstmError(
                 f"expected {len(wanted)} reading(s) per row, for {names.listed(wanted)}, but the "
@@ -179,7 +199,7 @@ class ColumnReader:
             values = np.stack([numbers(k) for k in self.values], axis=1).astype(np.float32)
         if self.request.options.missing is not None:
             values[values == np.float32(self.request.options.missing)] = np.nan
-        texts = (np.array([str(cell).strip() for cell in column(k)], object) for k in self.texts)
+        texts = (as_labels([""] * len(values) if k is None else column(k)) for k in self.texts)
         records = Records(values, texts=tuple(texts))
         if not self.time:
             return records, faults

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from edge_lstm.data import frames, names
+from edge_lstm.data import frames, names, sequences
 from edge_lstm.data.columns import ColumnReader, Records, Request
 from edge_lstm.data.lines import file_lines
 from edge_lstm.data.text import TextReader
@@ -24,12 +24,16 @@ class Log:
     names: tuple[str, ...]
     records: Records
     notes: tuple[str, ...] = ()  # what was understood, for the user to check
+    text_names: tuple[str | None, ...] = ()  # None where a pattern matched no column
 
     def only(self, rows: Any) -> Log:
         return replace(self, records=self.records[rows])
 
 
-def read_log(data: Any, request: Request, *, in_order: bool = True) -> Log:
+def read_log(data: Any, request: Request) -> Log:
+    if sequences.are_sequences(data):
+        titles, records = sequences.read_sequences(data, request)
+        return Log(titles, records, (), ("label", "sequence"))
     columns, records = _read(data, request)
     if not len(records):
         raise EdgeLstmError("the data has no rows")
@@ -39,10 +43,11 @@ def read_log(data: Any, request: Request, *, in_order: bool = True) -> Log:
     if columns.sensor is not None:
         titles, records = _pivoted(records, request.columns, titles[0])
         notes.append(f"long form, with rows at the times of {titles[0]!r}")
-    elif in_order and newest_first(records):
+    elif newest_first(records):
         records = records[::-1]
         notes.append("newest row first, so read from the end")
-    log = Log(titles, records, tuple(notes))
+    found = (None if k is None else columns.layout.names[k] for k in columns.texts)
+    log = Log(titles, records, tuple(notes), tuple(found)[: len(request.texts)])
     return log if request.columns else _without_labels(log, columns.skipped)
 
 
@@ -98,4 +103,4 @@ def _without_labels(log: Log, skipped: list[str]) -> Log:
     left_out = [*skipped, *np.array(log.names)[~keep].tolist()]
     note = [f"left out as counters or labels: {names.listed(left_out)}"] if left_out else []
     kept = tuple(np.array(log.names)[keep].tolist())
-    return Log(kept, replace(log.records, values=values[:, keep]), (*log.notes, *note))
+    return Log(kept, replace(log.records, values=values[:, keep]), (*log.notes, *note), log.text_names)

@@ -17,6 +17,11 @@ COUNTER = re.compile(
     r"(#|no\.?|nr\.?|id|idx|index|row|row[_ ]?id|record|sample|seq|step|unnamed.*)", re.IGNORECASE
 )
 LABEL = re.compile(r"(is_?)?(anomaly|outlier|changepoint|fault|attack|label|class)s?", re.IGNORECASE)
+CLASS = re.compile(r"label|class|activity|category|target|y", re.IGNORECASE)
+SEQUENCE = re.compile(
+    r"(seq|sequence|recording|session|trial|case|instance)([_ ]?id)?|((series|sample)[_ ]?)?id",
+    re.IGNORECASE,
+)
 SENSOR = re.compile(
     r"(entity|sensor|device|station|node|channel|metric|variable|series|tag|topic|parameter|name)"
     r"([_ ]?(id|name))?",
@@ -49,3 +54,7 @@ def position_of(wanted: str, names: Sequence[str]) -> int:
 def listed(names: Sequence[str], most: int = 12) -> str:
     shown = ", ".join(repr(name[:40]) for name in names[:most])
     return shown + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
+def exactly(name: str) -> re.Pattern[str]:
+    return re.compile(re.escape(name), re.IGNORECASE)

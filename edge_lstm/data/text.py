@@ -69,7 +69,7 @@ class TextReader:
             return None
         separator = self._separator or sniff_separator(head)
         rows = split_rows(head, separator)
-        layout = find_layout(rows, self._request.columns + self._request.texts)
+        layout = find_layout(rows, self._request.names)
         if layout and separator == "," and not self._separator and _one_column(rows, layout):
             rows = split_rows(head, separator := ";")
             layout = find_layout(rows, self._request.columns)

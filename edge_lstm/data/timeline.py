@@ -69,12 +69,18 @@ class Timeline:
     """Remembers the last row, so that a stream can be cut into blocks anywhere."""
 
     cadence: Cadence
+    by_sequence: bool = False  # the records' last text is an id, and a new one starts afresh
+    sequence: str | None = None
     seconds: float = np.nan
     values: Array | None = None
     was_late: bool = False
 
     def steps(self, records: Records) -> Steps:
         values, period = records.values, self.cadence.period
+        if self.by_sequence and len(values):
+            ids = np.concatenate([np.array([self.sequence]), records.texts[-1]])
+            self.sequence = ids[-1]
+            return Steps(values, np.flatnonzero(ids[1:] != ids[:-1]), np.arange(len(values)))
         if records.seconds is None or not period or not len(values):
             return Steps(values, np.zeros(0, int), np.arange(len(values)))
         periods = np.nan_to_num(np.diff(records.seconds, prepend=self.seconds) / period, nan=1)

@@ -32,7 +32,7 @@ class Features:
     def lowest(self, end: int) -> Array:
         return np.asarray(self.values[:end].min(axis=0))
 
-    def silence_constant_inputs(self, network: Network, end: int) -> None:
+    def silence_constant_inputs(self, network: Network, training: Array | slice) -> None:
         """Training cannot correct their weights, which would be noise once such an input moves."""
-        constant = ~self.values[:end, : self._sizes[0]].any(axis=0)
+        constant = ~self.values[training, : self._sizes[0]].any(axis=0)
         network.layers[0].weights["input_weights"][:, constant] = 0

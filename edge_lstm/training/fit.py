@@ -16,7 +16,7 @@ from edge_lstm.training.torch_core import State, TorchCore
 from firmware_ref import EdgeLstmError
 from firmware_ref.cells import cell_named
 from firmware_ref.graph import Array
-from firmware_ref.network import Recurrent
+from firmware_ref.layers import Recurrent
 
 # Hears the update count and the best validation loss so far. It may raise to stop training.
 Observer = Callable[[int, float], None]
@@ -100,8 +100,8 @@ def fit(
         return loss, swap_in(current)
 
     (best_loss, best), stale, update = check(), 0, 0
-    while update < settings.updates and stale < _PATIENCE:
-        progress = (update := update + 1) / settings.updates
+    while update < settings.budget and stale < _PATIENCE:
+        progress = (update := update + 1) / settings.budget
         rate = min(progress * 20, (1 + math.cos(math.pi * progress)) / 2 + 0.01)
         optimizer.param_groups[0]["lr"] = settings.learning_rate * rate
         optimizer.zero_grad()
@@ -110,7 +110,7 @@ def fit(
             optimizer.step()
         for mean, weight in zip(average, weights, strict=True):
             mean.lerp_(weight.detach(), max(averaging, 1 / update))
-        if update % _CHECK_EVERY == 0 or update == settings.updates:
+        if update % _CHECK_EVERY == 0 or update == settings.budget:
             loss, candidate = check()
             stale = 0 if loss < best_loss else stale + 1
             if not stale:

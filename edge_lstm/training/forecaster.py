@@ -15,7 +15,8 @@ from edge_lstm.training.fit import Fit, Observer, carried, fit, new_layers
 from edge_lstm.training.settings import Settings
 from edge_lstm.training.torch_core import State, TorchCore
 from firmware_ref.graph import Array
-from firmware_ref.network import Forecast, Network
+from firmware_ref.forecast import Forecast
+from firmware_ref.network import Network
 
 _HUBER = 2.0  # standard deviations, past which an error counts linearly
 _STRETCH = 0.7  # lanes see the series scaled by up to e^±this, so quiet and lively spells both fit
@@ -60,8 +61,8 @@ def new_forecaster(
     if season and horizon > 1:
         head["season_weights"] = np.zeros((rows, min(horizon, season - 1) * len(targets)), "f4")
     output = Forecast(targets, horizon, settings.interval, season, gain.astype("f4"), head)
-    width = len(scaling.centre) + np.count_nonzero(scaling.level_gain) + len(targets) * bool(season)
-    return Network(scaling, new_layers(settings, int(width), rng), output)
+    width = scaling.width + len(targets) * bool(season)
+    return Network(scaling, new_layers(settings, width, rng), output)
 
 
 class ForecastObjective:
@@ -69,9 +70,10 @@ class ForecastObjective:
         self, network: Network, series: Series, parts: Parts, settings: Settings, rng: np.random.Generator
     ) -> None:
         self._network, self._series, self._parts, self._rng = network, series, parts, rng
-        self._output: Forecast = network.output
+        assert isinstance(network.output, Forecast)
+        self._output = network.output
         self._features = Features(network, series.steps.between(0, parts.test), settings.device)
-        self._features.silence_constant_inputs(network, parts.validation)
+        self._features.silence_constant_inputs(network, slice(parts.validation))
         self.core = TorchCore(network.trace(), network.parameters(), settings.dropout)
         self.core.to(settings.device)
         self._lanes = lanes.Lanes(series.steps.between(0, parts.validation).segments(), rng)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from edge_lstm.data.timeline import Steps
 from firmware_ref.graph import Array
 
 LANES = 32
@@ -56,3 +57,12 @@ def covering(segments: Iterable[slice], start: int, end: int) -> Batch:
     steps = begin + np.arange((last - begin).max())[:, None]
     scored = (steps >= first) & (steps < last)
     return Batch(np.minimum(steps, last - 1), scored, np.ones(len(begin), bool))
+
+
+def windows(steps: Steps, length: int, rng: np.random.Generator, count: int = 2 * LANES) -> Batch:
+    """Random windows, each from zero state and scored only at its end."""
+    last = rng.integers(0, len(steps), count)
+    starts = np.array([segment.start for segment in steps.segments()])
+    first = np.maximum(last - length + 1, starts[np.searchsorted(starts, last, side="right") - 1])
+    positions = first + np.arange(length)[:, None]
+    return Batch(np.minimum(positions, last), positions == last, np.ones(count, bool))

@@ -8,6 +8,7 @@ from firmware_ref import EdgeLstmError
 from firmware_ref.cells import cell_named
 
 TASKS = ("forecast", "anomaly", "classify")
+_USUAL_UPDATES = {"forecast": 1500, "anomaly": 600, "classify": 1000}
 MAX_HIDDEN, MAX_LAYERS, MAX_HORIZON, MAX_SEASON, MAX_INPUTS = 1024, 8, 1000, 10_080, 512
 
 
@@ -23,7 +24,7 @@ class Settings:
     season: int | None = None  # steps in a cycle; None to look for one, 0 for none
     false_alarm_rate: float = 0.002
     split: tuple[float, float, float] | None = None  # training, validation, test
-    updates: int = 1500
+    updates: int | None = None  # None for the task's usual budget
     learning_rate: float = 0.01
     weight_decay: float = 0.1
     max_loss: float = 0.005  # of accuracy, from float to int8
@@ -40,7 +41,7 @@ class Settings:
             "dropout": (0, 0.9),
             "horizon": (1, MAX_HORIZON),
             "interval": (0, 0.999),
-            "false_alarm_rate": (0, 0.5),
+            "false_alarm_rate": (1e-12, 0.5),
             "updates": (0, 10**7),
             "learning_rate": (1e-6, 1),
             "weight_decay": (0, 10),
@@ -48,7 +49,7 @@ class Settings:
             "seed": (0, 2**32 - 1),
         }
         for name, (low, high) in ranges.items():
-            if not low <= (value := getattr(self, name)) <= high:
+            if (value := getattr(self, name)) is not None and not low <= value <= high:
                 what = name.replace("_", " ")
                 raise EdgeLstmError(f"{what} must be from {low} to {high:,}, not {value}")
         if self.season and not 2 <= self.season <= MAX_SEASON:
@@ -59,9 +60,13 @@ class Settings:
         if self.task != "forecast" and (self.horizon > 1 or self.interval):
             raise EdgeLstmError("a horizon and an interval apply only to the forecast task")
 
-    def boundaries(self, rows: int, usual: tuple[float, float, float]) -> tuple[int, int]:
+    @property
+    def budget(self) -> int:
+        return _USUAL_UPDATES[self.task] if self.updates is None else self.updates
+
+    def boundaries(self, rows: int) -> tuple[int, int]:
         """The rows at which the validation part and the test part begin."""
-        training, validation, test = self.split or usual
+        training, validation, test = self.split or (70, 10, 20)
         total = training + validation + test
         first, second = (int(rows * share / total + 1e-6) for share in (training, total - test))
         return first, second

@@ -6,7 +6,8 @@ import numpy as np
 
 from firmware_ref import EdgeLstmError
 from firmware_ref.graph import Array
-from firmware_ref.network import SEASON_RATE, Scaling
+from firmware_ref.forecast import SEASON_RATE
+from firmware_ref.scaling import Scaling
 
 LONGEST_SOUGHT_SEASON = 400
 _LAGS = 8

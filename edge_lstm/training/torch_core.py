@@ -25,6 +25,7 @@ _PLAIN: dict[str, Callable[..., Tensor]] = {
     "sub": torch.sub,
     "mul": torch.mul,
     "maximum": torch.maximum,
+    "minimum": torch.minimum,
     "sigmoid": torch.sigmoid,
     "tanh": torch.tanh,
     "concat": lambda *parts: torch.cat(parts, -1),

@@ -19,7 +19,7 @@ from firmware_ref.table import SLOPE, TABLE
 
 OPSET, IR_VERSION = 18, 8
 _DIRECT = {
-    **{"add": "Add", "sub": "Sub", "mul": "Mul", "maximum": "Max"},
+    **{"add": "Add", "sub": "Sub", "mul": "Mul", "div": "Div", "maximum": "Max", "minimum": "Min"},
     **{"equal": "Equal", "select": "Where", "sigmoid": "Sigmoid", "tanh": "Tanh"},
 }
 
@@ -121,6 +121,9 @@ class _Translation:
                 return self.node("Gather", x, np.array([0]), axis=0)
             case "retire":
                 return self.node("Pad", x, np.array([-1, 0, 1, 0]))
+            case "step":
+                ends = np.int32([0, ops.step_height(value)]) if integer else np.float32([0, 1])
+                return self.node("Where", self.node("Greater", x, ends[:1]), ends[1:], ends[:1])
             case "below":
                 return self.node("Less", self.node("Abs", x), inputs[1])
             case "dense":

@@ -10,16 +10,17 @@ import tflite
 
 from edge_lstm_export.layout import equal_split, interface
 from edge_lstm_export.tflite_file import Operator, Tensor, serialize
-from firmware_ref import arithmetic, bounds
+from firmware_ref import arithmetic, bounds, ops
 from firmware_ref.graph import Array, Format, Graph, Value
 
 _DIRECT = {
-    **{"add": "ADD", "sub": "SUB", "mul": "MUL", "maximum": "MAXIMUM"},
+    **{"add": "ADD", "sub": "SUB", "mul": "MUL", "div": "DIV", "maximum": "MAXIMUM", "minimum": "MINIMUM"},
     **{"equal": "EQUAL", "select": "SELECT_V2", "sigmoid": "LOGISTIC", "tanh": "TANH"},
 }
 _OPTIONS: dict[str, tuple[str, dict[str, Any]]] = {
     "ADD": ("AddOptions", {"PotScaleInt16": False}),
     "SUB": ("SubOptions", {"PotScaleInt16": False}),
+    "DIV": ("DivOptions", {}),
     "MUL": ("MulOptions", {}),
     "CONCATENATION": ("ConcatenationOptions", {"Axis": 1}),
     "GATHER": ("GatherOptions", {"Axis": 1}),
@@ -123,6 +124,8 @@ class _Translation:
                 return self._op("CONCATENATION", kept, self._filled(0, x), out=out, Axis=0)
             case "below", [x, limit]:
                 return self._op("LESS", self._op("ABS", x), limit, out=out)
+            case "step", [x]:
+                return self._step(value, x, out)
             case "dense", [x]:
                 return self._dense(value, x, out)
             case "quantize", [x]:
@@ -149,6 +152,17 @@ class _Translation:
             out = Tensor(shape, group[0].dtype, group[0].scales)
             parts = [self._op("CONCATENATION", *group, out=out), *rest]
         return parts[0]
+
+    def _step(self, value: Value, x: Tensor, out: Tensor) -> Tensor:
+        zero, one = self._filled(0, x), self._filled(1, x)
+        if not self.graph.integer:
+            positive = self._op("GREATER", x, zero, out=Tensor(x.shape, np.dtype(np.bool_)))
+            return self._op("SELECT_V2", positive, one, zero, out=out)
+        # Comparisons have no int16 form. Clamp to 0 or 1, then multiply up with no shift left over.
+        bit = self._op("MINIMUM", self._op("MAXIMUM", x, zero), one)
+        ratio = _scale(value.format) / _scale(value.inputs[0].format)
+        height = _constant(np.full((1, value.size), ops.step_height(value)), np.int16, [ratio])
+        return self._op("MUL", bit, height, out=out)
 
     def _quantize(self, value: Value, x: Tensor, out: Tensor) -> Tensor:
         """QUANTIZE itself breaks ties differently in each runtime, so it gets only whole steps."""

@@ -170,6 +170,8 @@ class LoopWriter:
                 return product
             low, high = (literal(np.float32(end)) for end in arithmetic.clamp_range(graph, value))
             return f"{p}_clamp({product}, {low}, {high})"
+        if op == "step":
+            inputs.append(str(ops.step_height(value)) if graph.integer else "1.0f")
         if not graph.is_integer(value):
             return f"{p}_{op}({', '.join(inputs)})"
         if op == "tanh":

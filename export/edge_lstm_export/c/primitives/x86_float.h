@@ -27,6 +27,10 @@ typedef __m256 vf_mask;
 
 #define vf_maximum _mm256_max_ps
 
+#define vf_minimum _mm256_min_ps
+
+#define vf_step(x, height) _mm256_and_ps(_mm256_cmp_ps(x, vf_zero(), _CMP_GT_OQ), vf_splat(height))
+
 #define vf_zero _mm256_setzero_ps
 
 #define vf_broadcast _mm256_broadcast_ss
@@ -47,7 +51,7 @@ static INLINE void vf_store16(int16_t *to, vf_value x)
 
 static INLINE vf_value vf_clamp(vf_value x, float low, float high)
 {
-    return vf_maximum(_mm256_min_ps(x, vf_splat(high)), vf_splat(low));
+    return vf_maximum(vf_minimum(x, vf_splat(high)), vf_splat(low));
 }
 
 static INLINE vf_mask vf_below(vf_value x, vf_value limit)

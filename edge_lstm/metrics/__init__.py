@@ -1,0 +1,1 @@
+"""Scoring results against the truth, and int8 against float."""

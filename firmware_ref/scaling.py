@@ -1,0 +1,55 @@
+"""Raw readings to features."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from firmware_ref import ops
+from firmware_ref.graph import FLOAT, Array, Value
+from firmware_ref.tracing import Feature, Sensed, Tracing
+
+READING_LIMIT = 2.0**100  # past this a reading counts as missing, so no difference overflows
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """The first layer sees each input's change, then its level; a gain of 0 leaves one out."""
+
+    centre: Array
+    drift: Array  # the usual change per step: a meter's rate, and 0 for most sensors
+    change_gain: Array
+    level_gain: Array
+    missing_marker: Array  # what the logger writes for "no reading"; NaN if it has no such number
+
+    @property
+    def width(self) -> int:
+        return int(np.count_nonzero(self.change_gain) + np.count_nonzero(self.level_gain))
+
+    def sense(self, tracing: Tracing, readings: Value) -> Sensed:
+        last = ops.state("last", readings.size, FLOAT)
+        limit = ops.filled(READING_LIMIT, readings)
+        centred = ops.sub(readings, ops.constant(self.centre))
+        if not np.isnan(self.missing_marker).all():
+            marker = ops.constant(np.nan_to_num(self.missing_marker, nan=2 * READING_LIMIT))
+            centred = ops.select(ops.equal(readings, marker), limit, centred)
+        present = ops.named("present", ops.below(centred, limit))
+        expected = ops.add(last, ops.constant(self.drift)) if self.drift.any() else last
+        level = ops.named("level", ops.select(present, centred, expected))
+        tracing.keep(last, level)
+
+        change = None
+        if self.change_gain.any():
+            seen = ops.state("seen", readings.size, FLOAT)  # the first reading is no change
+            change = ops.named("change", ops.mul(ops.sub(level, expected), seen))
+            tracing.keep(seen, ops.select(present, ops.filled(1.0, seen), seen))
+        return Sensed(level, change, present, self.centre, self.drift)
+
+    def features(self, sensed: Sensed) -> list[Feature]:
+        kinds = ("change", sensed.change, self.change_gain), ("level", sensed.level, self.level_gain)
+        return [
+            Feature(meaning, tuple(used.tolist()), ops.take(value, used), gain[used])
+            for meaning, value, gain in kinds
+            if value is not None and len(used := np.flatnonzero(gain))
+        ]

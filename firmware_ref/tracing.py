@@ -1,0 +1,57 @@
+"""What the parts of a network share while its step is traced."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+import numpy as np
+
+from firmware_ref import ops
+from firmware_ref.graph import Array, CellSpan, Format, State, Value
+
+FEATURE = Format("feature", 2.0**-11)  # standard deviations, clamped at ±16
+Stack: TypeAlias = Callable[[Value], Value]  # the layers
+
+
+def spanning(name: str, reach: float) -> Format:
+    """The 16-bit format that holds ±`reach`."""
+    return Format(name, reach / 32768)
+
+
+def vector(numbers: Sequence[float] | Array, format: Format = FEATURE) -> Value:
+    return ops.constant(np.asarray(numbers, np.float32), format)
+
+
+@dataclass(frozen=True)
+class Feature:
+    """Floats on their way into the input conversion, each made from one input."""
+
+    meaning: str
+    inputs: tuple[int, ...]
+    value: Value
+    gain: Array
+
+
+@dataclass(frozen=True)
+class Sensed:
+    """The readings, centred, with any that are missing filled in."""
+
+    level: Value
+    change: Value | None
+    present: Value
+    centre: Array
+    drift: Array
+
+
+@dataclass
+class Tracing:
+    states: list[State] = field(default_factory=list)
+    cells: list[CellSpan] = field(default_factory=list)
+    learnt_from: tuple[Value, ...] = ()  # all that the trainable part reads
+    head: Value | None = None  # and what it gives
+
+    def keep(self, before: Value, after: Value) -> State:
+        self.states.append(State(before, after))
+        return self.states[-1]
