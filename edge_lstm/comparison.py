@@ -13,7 +13,7 @@ from edge_lstm.data import names
 from edge_lstm.data.options import ReadOptions
 from edge_lstm.labels import step_labels
 from edge_lstm.metrics import anomaly, classify, forecast
-from edge_lstm.series import Series
+from edge_lstm.series import Series, sequence_column
 from firmware_ref import EdgeLstmError, Model
 from firmware_ref.classifier import Classifier
 from firmware_ref.detector import Detector
@@ -68,11 +68,6 @@ def compare(
 
         write_report(model, evaluation, Path(html))
     return evaluation.report
-
-
-def sequence_column(model: Model) -> Any:
-    """A pattern, since data without the column is simply one stream."""
-    return names.exactly(model.training["sequence"]) if model.training.get("sequence") else names.SEQUENCE
 
 
 def evaluate(

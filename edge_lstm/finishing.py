@@ -14,11 +14,13 @@ from edge_lstm.baselines import fit_baselines
 from edge_lstm.data.markers import without_markers
 from edge_lstm.data.timeline import Steps
 from edge_lstm.engines import quickest_for
+from edge_lstm.memory import warm_up_steps
 from edge_lstm.metrics import classify, forecast
 from edge_lstm.model import Model
 from edge_lstm.quantize.recovery import Loss, quantize
 from edge_lstm.series import Series
 from edge_lstm.training.settings import Settings
+from edge_lstm.training.statistics import spread
 from firmware_ref.classifier import Classifier
 from firmware_ref.detector import Detector
 from firmware_ref.graph import Array, Graph
@@ -67,7 +69,12 @@ def _rounding_loss(network: Network, known: Known) -> Loss:
         measure = classify.rounding_loss if isinstance(output, Classifier) else forecast.deviation
         return lambda graph: measure(exact, known.results(graph))
     errors = known.errors(twin, network)
-    return lambda graph: forecast.rounding_loss(errors, known.errors(graph, network))
+    if isinstance(output, Detector):  # its errors are scaled so that the largest is 1
+        negligible = np.full(len(output.targets), 0.05)
+    else:
+        negligible = np.array([spread(np.diff(known.series.truth[: len(known.steps), k])) for k in output.targets])
+        negligible = negligible / 100 + 1e-30
+    return lambda graph: forecast.rounding_loss(errors, known.errors(graph, network), negligible)
 
 
 def finish(network: Network, known: Known, settings: Settings, notes: dict[str, Any]) -> Model:
@@ -91,6 +98,7 @@ def finish(network: Network, known: Known, settings: Settings, notes: dict[str, 
             _log.info("%d training rows look anomalous, and did not set the threshold", tail["left_out"])
     elif not isinstance(output, Classifier) and output.targets:
         notes["baselines"] = fit_baselines(series, output, int(known.checked[0]) + 1, len(steps))
+    notes["warm_up"] = warm_up_steps(network, graph, steps)
     return Model(series.log.names, network, graph, notes)
 
 

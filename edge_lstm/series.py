@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from edge_lstm.data import names
 from edge_lstm.data.columns import Request
 from edge_lstm.data.log import Log, read_log
 from edge_lstm.data.markers import find_markers, without_markers
@@ -26,6 +27,11 @@ def cadence_of(model: Model) -> Cadence:
 def options_for(model: Model, options: ReadOptions) -> ReadOptions:
     """A model remembers which clock it was trained by, if the user had to say."""
     return replace(options, time=options.time or model.training.get("time"))
+
+
+def sequence_column(model: Model) -> Any:
+    """A pattern, since data without the column is simply one stream."""
+    return names.exactly(model.training["sequence"]) if model.training.get("sequence") else names.SEQUENCE
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, is_dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -31,6 +32,7 @@ class Model:
     network: Network
     integer_graph: Graph
     training: Mapping[str, Any]  # how the model was made; no step depends on it
+    name: str = "model"  # the stem of the file that it was loaded from
 
     @property
     def task(self) -> str:
@@ -72,7 +74,7 @@ class Model:
             integer = graph_record.from_record(_unpacked(header["integer_graph"], arrays))
             network = _unpacked(header["network"], arrays)
             training = _unpacked(header["training"], arrays)
-            model = cls(tuple(map(str, header["inputs"])), network, integer, training)
+            model = cls(tuple(map(str, header["inputs"])), network, integer, training, Path(path).stem)
             for graph in model._graphs.values():
                 sizes = graph.readings.size, graph.result.size
                 wanted = len(model.inputs), len(model.outputs)

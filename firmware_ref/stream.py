@@ -70,16 +70,20 @@ class Stream(ABC):
         self._write_state([arrays[state.name].copy() for state in self.graph.states])
 
     def save_state(self, path: PathLike) -> None:
-        write_archive(path, "state", self._owner(), self.state)
+        write_archive(path, "state", self.owner, self.state)
 
     def load_state(self, path: PathLike) -> None:
         with reading_archive(path, "state") as (header, arrays):
-            for what, ours in self._owner().items():
-                if header[what] != ours:
-                    raise EdgeLstmError(f"it was saved by another {what}")
+            self.check_owner(header)
             self.state = arrays
 
-    def _owner(self) -> dict[str, str]:
+    def check_owner(self, header: Mapping[str, Any]) -> None:
+        for what, ours in self.owner.items():
+            if header[what] != ours:
+                raise EdgeLstmError(f"it was saved by another {what}")
+
+    @property
+    def owner(self) -> dict[str, str]:
         return {"model": self.graph.signature.model_id, "precision": self.graph.precision}
 
     def _holds(self, value: Value, array: Array) -> bool:

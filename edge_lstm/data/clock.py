@@ -11,6 +11,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from edge_lstm.optional import optional_module
 from firmware_ref import EdgeLstmError
 from firmware_ref.graph import Array
 
@@ -27,7 +28,7 @@ def _seconds(moment: datetime) -> float:
 
 @lru_cache(maxsize=1 << 12)
 def _parsed(text: str, day_first: bool) -> float:
-    from dateutil import parser
+    parser = optional_module("dateutil.parser", "reading such dates", "python-dateutil")
 
     with suppress(ValueError, OverflowError), warnings.catch_warnings(action="ignore"):
         return _seconds(parser.parse(text, default=_EPOCH, dayfirst=day_first))

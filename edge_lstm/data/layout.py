@@ -78,7 +78,7 @@ def find_layout(rows: Sequence[Row], wanted: Sequence[str]) -> Layout | None:
 
     width = sum(kind is not Kind.EMPTY for kind in kinds)
     candidates = [_titles(row) for row in rows[:first] if sum(map(bool, row)) * 2 > width]
-    candidates = [titles for titles in candidates if _covers(titles, kinds)]
+    candidates = [titles for titles in candidates if _could_name(titles, kinds)]
     if not candidates:
         return Layout(tuple(str(k + 1) for k in range(len(kinds))), tuple(kinds), False, first)
     header = max(reversed(candidates), key=lambda titles: _header_merit(titles, kinds, wanted))
@@ -112,8 +112,11 @@ def _titles(row: Row) -> Row:
     return [first.removeprefix("#").strip() or first, *(cell.strip() for cell in row[1:])]
 
 
-def _covers(titles: Row, kinds: Sequence[Kind]) -> bool:
-    return len(titles) > max(k for k, kind in enumerate(kinds) if kind is not Kind.EMPTY) - 1
+def _could_name(titles: Row, kinds: Sequence[Kind]) -> bool:
+    """Not if it is too short, or is line noise."""
+    last = max(k for k, kind in enumerate(kinds) if kind is not Kind.EMPTY)
+    text = "".join(titles)
+    return len(titles) >= last and text.replace("\xa0", "").isprintable() and any(map(str.isalnum, text))
 
 
 def _header_merit(titles: Row, kinds: Sequence[Kind], wanted: Sequence[str]) -> tuple[int, ...]:

@@ -9,6 +9,7 @@ import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
+from edge_lstm.optional import optional_module
 from firmware_ref import EdgeLstmError
 
 MAX_LINE = 100_000  # characters
@@ -19,11 +20,10 @@ _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "cp1252"]
 def _encoding(head: bytes) -> str:
     if head.isascii() and b"\0" not in head[:4]:  # spares a live stream the import
         return "utf_8"
-    import charset_normalizer
-
+    charset_normalizer = optional_module("charset_normalizer", "reading text that is not ASCII")
     whole_lines = head[: (head.rfind(b"\n") + 1) & ~1] or head
     match = charset_normalizer.from_bytes(whole_lines, cp_isolation=_ENCODINGS, threshold=1).best()
-    return match.encoding if match else "utf_8"
+    return str(match.encoding) if match else "utf_8"
 
 
 class LineSplitter:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from edge_lstm.data.lines import MAX_LINE
 from firmware_ref import EdgeLstmError
 
 MAX_PREAMBLE = 1000  # lines
+_SAMPLE_LINES = 8
 _HEAD_LINES = 2 * MAX_PREAMBLE
 
 
@@ -36,6 +38,7 @@ class TextReader:
         self._preamble: set[tuple[str, ...]] = set()
         self._fields: tuple[str, ...] = ()  # of JSON objects
         self._line = 0
+        self.head: list[str] = []  # fed to a new reader, these lines teach it the same layout
 
     def feed(self, lines: list[str], *, last: bool = False) -> Records | None:
         """None until the lines so far show how the table is laid out."""
@@ -44,15 +47,22 @@ class TextReader:
             self.columns = self._understood(final=last or len(self._waiting) > MAX_PREAMBLE)
             if self.columns is None:
                 return None
-            self._line = self.columns.layout.first_row
-            lines, self._waiting = self._waiting[self._line :], []
-        numbers, self._line = range(self._line + 1, self._line + len(lines) + 1), self._line + len(lines)
-        return self._records(self.columns, lines, numbers)
+            first = self.columns.layout.first_row
+            self.head, lines = self._waiting[: first + _SAMPLE_LINES], self._waiting[first:]
+            self._waiting, self._line = [], self._line + first
+        records, used = self._records(self.columns, lines)
+        self._line += used
+        if used == len(lines):
+            return records
+        # A new header, with the columns elsewhere.
+        self._request = replace(self._request, columns=self.columns.names)
+        self.columns = None
+        rest = self.feed(lines[used:], last=last)
+        return records if rest is None else Records.joined([records, rest])
 
     def _understood(self, *, final: bool) -> ColumnReader | None:
         head = self._waiting[:_HEAD_LINES]
-        if max(map(len, head), default=0) > MAX_LINE:
-            raise EdgeLstmError(f"a line is past the limit of {MAX_LINE:,} characters")
+        head = ["" if len(line) > MAX_LINE else line for line in head]
         try:
             columns = self._as_json(head) or self._as_table(head)
         except EdgeLstmError:
@@ -99,25 +109,40 @@ class TextReader:
             item |= {f: item[k] for f in self._fields for k in item if names.matches(f, [k])}
         return [item.get(field, "") for field in self._fields]
 
-    def _records(self, columns: ColumnReader, lines: list[str], numbers: Sequence[int]) -> Records:
+    def _records(self, columns: ColumnReader, lines: list[str]) -> tuple[Records, int]:
+        """The records, and how many lines were read before any new header."""
         rows = list(map(self._json_row, lines)) if self._fields else split_rows(lines, self._separator)
         width = len(columns.layout.names)
         odd = [k for k, row in enumerate(rows) if len(row) != width or not row[0] or "#" in row[0]]
+        if max(map(len, lines), default=0) > MAX_LINE:
+            odd = sorted({*odd, *(k for k, line in enumerate(lines) if len(line) > MAX_LINE)})
         faults: dict[int, str] = {}
         dropped = set()
         for k in odd:
             row = rows[k]
-            if is_comment(lines[k]) or not (any(map(str.strip, row)) or len(row) == width == 1):
+            if len(lines[k]) > MAX_LINE:
+                faults[k] = f"it is past the limit of {MAX_LINE:,} characters"
+            elif is_comment(lines[k]) or not (any(map(str.strip, row)) or len(row) == width == 1):
                 dropped.add(k)
             elif any(map(str.strip, row[width:])) or len(row) <= max(columns.values, default=0):
                 faults[k] = f"{len(row)} field(s) where {width} were expected"
             rows[k] = [""] * width if k in dropped or k in faults else [*row, *[""] * width][:width]
         records, unreadable = columns.read(lambda k: [row[k] for row in rows])
+        used = len(lines)
         for k, problem in sorted((unreadable | faults).items()):
             if k not in dropped and not self._is_furniture(lines[k], width):
-                self._on_fault(numbers[k], problem)
+                if self._names_all(lines[k], columns.names):
+                    used = k
+                    break
+                self._on_fault(self._line + k + 1, problem)
             dropped.add(k)
-        return records[np.delete(np.arange(len(rows)), list(dropped))] if dropped else records
+        return records[np.setdiff1d(np.arange(used), list(dropped)) if dropped else slice(used)], used
+
+    def _names_all(self, line: str, wanted: Sequence[str]) -> bool:
+        if self._fields or len(line) > MAX_LINE:
+            return False
+        titles = [cell.strip() for cell in split_rows([line], self._separator)[0]]
+        return all(not name.isdecimal() and names.matches(name, titles) for name in wanted)
 
     def _is_furniture(self, line: str, width: int) -> bool:
         """The header again, where recordings were joined; or in a file, a closing remark."""

@@ -16,8 +16,6 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
-import platformdirs
-
 import edge_lstm_export
 import firmware_ref
 
@@ -42,7 +40,10 @@ def _checksum(content: bytes) -> str:
 
 def _private_folder() -> Path | None:
     """The cache, unless it cannot be made, or another user could plant a library in it."""
-    base = os.environ.get("EDGE_LSTM_CACHE") or platformdirs.user_cache_dir("edge-lstm")
+    if not (base := os.environ.get("EDGE_LSTM_CACHE")):
+        import platformdirs  # not above: a Pi package sets the variable, and has only NumPy
+
+        base = platformdirs.user_cache_dir("edge-lstm")
     folder = Path(base).absolute() / "kernels"
     with suppress(OSError):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)

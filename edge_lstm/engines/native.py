@@ -5,6 +5,8 @@ from __future__ import annotations
 import ctypes
 import os
 import sys
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -27,34 +29,41 @@ def chosen_instruction_set(name: str | None = None) -> InstructionSet:
     return instruction_set(name) if name else runnable[0]
 
 
-def _build(graph: Graph, isa: InstructionSet, folder: Path) -> Path:
-    compiler = toolchain.host_compiler()
+def kernel_files(graph: Graph, instruction_sets: Sequence[InstructionSet]) -> dict[str, str]:
     from edge_lstm_export.c.primitives import templates
     from edge_lstm_export.c.source import generate
 
-    source = generate(graph, "model", [isa])
+    source = generate(graph, "model", instruction_sets)
     glue = templates().from_string((Path(__file__).parent / "python_glue.c.jinja").read_text())
-    (folder / "model.h").write_text(source.header)
-    (folder / "model.c").write_text(source.code)
-    (folder / "glue.c").write_text(glue.render(graph=graph, source=source))
+    return source.files | {"glue.c": glue.render(graph=graph, source=source)}
+
+
+def _build(graph: Graph, isa: InstructionSet, folder: Path, generated: Path | None) -> Path:
+    compiler = toolchain.host_compiler()
+    if generated is None:
+        for name, text in kernel_files(graph, [isa]).items():
+            (folder / name).write_text(text)
     flags = ["-std=c99", *isa.flags, "-fno-fast-math", "-fPIC", "-shared", "-fvisibility=hidden"]
     flags += [f"-DOBJECT_HEAD={object.__basicsize__}"]
     if sys.platform == "darwin":
         flags += ["-undefined", "dynamic_lookup"]
-    toolchain.compile_c(compiler, [*flags, "glue.c", "-o", "model.so"], folder)
+    toolchain.compile_c(compiler, [*flags, str((generated or folder) / "glue.c"), "-o", "model.so"], folder)
     return folder / "model.so"
 
 
 class Kernel:
-    """One compiled model. Any number of streams can share it."""
+    """One compiled model. Any number of streams can share it.
 
-    def __init__(self, graph: Graph, isa: str | None = None) -> None:
+    `generated` is a folder that already holds `kernel_files`.
+    """
+
+    def __init__(self, graph: Graph, isa: str | None = None, generated: Path | None = None) -> None:
         if os.name != "posix":
             raise toolchain.MissingToolError("the native engine needs Linux or macOS")
         self.isa = chosen_instruction_set(isa)
-        recipe = f"{graph.digest}{self.isa.name}{object.__basicsize__}"
+        recipe = f"{graph.digest}{self.isa.name}{object.__basicsize__}{generated}"
         try:
-            with cached_library(recipe, lambda folder: _build(graph, self.isa, folder)) as path:
+            with cached_library(recipe, partial(_build, graph, self.isa, generated=generated)) as path:
                 library = ctypes.CDLL(str(path))
         except OSError as error:
             raise EdgeLstmError(f"cannot build or load the compiled model: {error}") from error
@@ -84,8 +93,8 @@ class Kernel:
 class NativeStream(Stream):
     engine = "native"
 
-    def __init__(self, graph: Graph, isa: str | None = None) -> None:
-        self.kernel = Kernel(graph, isa)
+    def __init__(self, graph: Graph, isa: str | None = None, generated: Path | None = None) -> None:
+        self.kernel = Kernel(graph, isa, generated)
         self._memory = self.kernel.new_memory()
         self._address = self._memory.ctypes.data
         self._members = self.kernel.members(self._memory)

@@ -68,18 +68,20 @@ def relative_rmse(ours: dict[str, Any], other: dict[str, Any], combine: Any = np
     return float(combine((a + 1e-30) / (b + 1e-30)))
 
 
-def rounding_loss(float_errors: Array, int8_errors: Array) -> float:
+def rounding_loss(float_errors: Array, int8_errors: Array, negligible: Array) -> float:
     """The rise in RMSE, for the worst target; errors are (steps, targets, ...).
 
     A short validation part can favour int8 by luck, so the rise that int8's own noise would cause
-    on average counts too.
+    on average counts too. Errors are never taken as less than `negligible`.
     """
     axes = (0, *range(2, float_errors.ndim))
     exact, rounded, noise = (
-        np.nansum(np.square(e, dtype=np.float64), axis=axes) + 1e-30
+        np.nansum(np.square(e, dtype=np.float64), axis=axes)
         for e in (float_errors, int8_errors, int8_errors - float_errors)
     )
-    return float(np.sqrt(np.maximum(rounded, exact + noise - 1e-30) / exact).max() - 1)
+    floor = np.square(negligible, dtype=np.float64) * float_errors[:, 0].size
+    exact, rounded = exact + floor, rounded + floor
+    return float(np.sqrt(np.maximum(rounded, exact + noise) / exact).max() - 1)
 
 
 def deviation(exact: Array, rounded: Array) -> float:

@@ -38,9 +38,13 @@ def write_tflite(graph: Graph) -> bytes:
     return serialize(translation.operators, translation.inputs, translation.outputs)
 
 
+def operators_of(graph: Graph) -> list[Operator]:
+    return _Translation(graph).operators
+
+
 def operator_names(graph: Graph) -> list[str]:
     """The builtin operators that a runtime must register."""
-    return sorted({operator.code for operator in _Translation(graph).operators})
+    return sorted({operator.code for operator in operators_of(graph)})
 
 
 def _scale(format: Format) -> float:

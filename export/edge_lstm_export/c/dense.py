@@ -1,4 +1,4 @@
-"""A matrix product in C: weights laid out in the order they are read, then one pass over them."""
+"""A matrix product in C: one record of constants for each turn, then one pass over it."""
 
 from __future__ import annotations
 
@@ -8,18 +8,21 @@ from functools import cached_property
 import numpy as np
 
 from edge_lstm_export.c.isa import Lanes, Product
-from edge_lstm_export.c.memory import Tables, round_up
+from edge_lstm_export.c.memory import Tables, block, plus, round_up
 from firmware_ref import bounds
 from firmware_ref.graph import Array, Value
 
+_PAIRED_BITS = 8  # a paired sum sits this far up its register
+
 
 def product_for(dense: Value, lanes: Lanes) -> Product:
-    narrow = lanes.narrow
+    narrow, arrays = lanes.narrow, dense.arrays
     if narrow is None or dense.inputs[0].format.bits != 8:
         return lanes.wide
-    if narrow.needs_small_pairs and not bounds.pairs_fit(dense.arrays["weights"]).all():
+    if narrow.needs_small_pairs and not bounds.pairs_fit(arrays["weights"]).all():
         return lanes.wide
-    return narrow
+    reach = 128 * np.abs(arrays["weights"], dtype=int).sum(axis=1) + np.abs(arrays["bias"])
+    return lanes.wide if narrow.paired and reach.max() >= 1 << (31 - _PAIRED_BITS) else narrow
 
 
 @dataclass(frozen=True)
@@ -39,95 +42,123 @@ class DensePass:
 
     @property
     def group(self) -> int:
-        return self.product.columns or self.dense.inputs[0].size
+        return self.product.columns or round_up(self.dense.inputs[0].size, self.product.chunk or 1)
 
     @property
     def columns(self) -> int:
         return round_up(self.dense.inputs[0].size, self.group)
 
     @cached_property
-    def rows(self) -> Array:
-        """The matrix row for each (turn, offset, accumulator, slot); -1 where there is none."""
-        lanes = self.lanes
-        order = np.arange(lanes.count).reshape(-1, lanes.parts, lanes.run)
-        lane = order.swapaxes(0, 1).reshape(lanes.parts, -1)
-        lane = lane[lane.min(axis=1) < self.size]  # a short vector needs fewer accumulators
-        starts = np.add.outer(np.arange(0, self.size, self.step), self.offsets)
-        rows = np.add.outer(starts, lane)
-        return np.where(rows < self.dense.size, rows, -1)
+    def _lane_order(self) -> Array:
+        """The lane of each (accumulator, slot). A short vector needs fewer accumulators."""
+        order = np.arange(self.lanes.count).reshape(-1, self.lanes.parts, self.lanes.run)
+        lanes = order.swapaxes(0, 1).reshape(self.lanes.parts, -1)
+        return np.asarray(lanes[lanes.min(axis=1) < self.size])
 
     def _laid_out(self, per_row: Array) -> Array:
-        return np.asarray(np.concatenate([per_row, np.zeros_like(per_row[:1])])[self.rows])
+        """As (turn, sum, slot, ...), with zeros where a lane has no row."""
+        starts = np.add.outer(np.arange(0, self.size, self.step), self.offsets)
+        rows = np.add.outer(starts, self._lane_order).reshape(len(starts), -1, self._lane_order.shape[1])
+        if self.product.paired and rows.shape[1] % 2:
+            rows = np.pad(rows, ((0, 0), (0, 1), (0, 0)), constant_values=len(per_row))
+        return np.asarray(np.concatenate([per_row, 0 * per_row[:1]])[np.minimum(rows, len(per_row))])
 
     def _weights(self) -> Array:
-        weights = self.dense.arrays["weights"]
-        if self.product.premultiplied:
-            weights = weights * self.dense.arrays["multiplier"].astype(np.int32)[:, None]
-        padded = np.pad(weights, ((0, 0), (0, self.columns - weights.shape[1])))
-        chunk = self.product.chunk or self.group
-        grouped = self._laid_out(padded).reshape(*self.rows.shape, -1, self.group // chunk, chunk)
-        # (turn, column group, offset, accumulator, chunk, slot, column)
-        return grouped.transpose(0, 4, 1, 2, 5, 3, 6)
+        """As (turn, column group, call, ...), the order in which they are read."""
+        product, weights = self.product, self.dense.arrays["weights"]
+        if "multiplier" in self.dense.arrays:
+            factor = self.dense.arrays["multiplier"][:, None] if product.premultiplied else 1
+            weights = weights.astype(np.int32) * factor
+        laid = self._laid_out(np.pad(weights, ((0, 0), (0, self.columns - weights.shape[1]))))
+        laid = laid + product.weight_offset
+        if product.paired:
+            first, second = laid[:, 0::2], laid[:, 1::2]
+            laid = 256 * second + (first if product is self.lanes.narrow else first & 255)
+        chunk = product.chunk or self.group
+        return laid.reshape(*laid.shape[:3], -1, self.group // chunk, chunk).transpose(0, 3, 1, 4, 2, 5)
 
-    def write(self, tables: Tables, source: str, turn: str) -> tuple[list[str], list[str]]:
+    def write(self, tables: Tables, source: str, start: str, turn: str) -> tuple[list[str], list[str]]:
         """The statements, and then an expression for the vector at each offset."""
-        p, kind, name = self.lanes.prefix, self.product.primitive, self.name
-        _, vectors, parts, slots = self.rows.shape
-        sums = [f"{name}_sum{n}" for n in range(vectors * parts)]
-        per_call = slots * self.group
-        weights = tables.add(f"{name}_weights", self.product.ctype, self._weights())
-        start = _indexed(weights, turn, len(sums) * slots * self.columns, 0)
-        source_kind = kind if self.product is not self.lanes.wide else self._wide_source()
+        p, weights, record = self.lanes.prefix, self._weights(), self.name
+        sums = [f"{record}_sum{n}" for n in range(weights.shape[2] * (1 + self.product.paired))]
+        slots = self._lane_order.shape[1]
+        fields, first, last = self._requantizer(start or f"{p}_zero()")
+        table = tables.add_records(record, fields | {"weights": (self.product.ctype, weights)})
 
-        def dots(at: str) -> list[str]:
-            return [
-                f"const {p}_operand{kind} x = {p}_broadcast{source_kind}({at});",
-                *(
-                    f"{total} = {p}_dot{kind}({total}, x, w + {n * per_call}, {self.group});"
-                    for n, total in enumerate(sums)
-                ),
-            ]
+        def filled(template: str, n: int, total: str) -> str:
+            return template.format(sum=total, **{f: plus(f"{record}->{f}", n * slots) for f in fields})
 
-        lines = [f"{p}_sum {total} = {p}_zero();" for total in sums]
-        lines += ["{", f"    const {self.product.ctype} *w = {start};"]
-        if self.columns == self.group:
-            lines += [f"    {line}" for line in dots(source)]
-        else:
-            advance = f"k += {self.group}, w += {len(sums) * per_call}"
-            lines += [f"    for (int k = 0; k < {self.columns}; {advance}) {{"]
-            lines += [*(f"        {line}" for line in dots(f"{source} + k")), "    }"]
-        finished = self._finish(tables, sums, turn)
+        lines = [f"const struct {table} *const {record} = {plus(table, turn)};"]
+        lines += [f"{p}_sum {total} = {filled(first, n, total)};" for n, total in enumerate(sums)]
+        lines += block("", self._accumulate(sums, source, weights))
+        if self.product.paired and self.product is self.lanes.narrow:
+            firsts = sums[0::2]
+            sums[1::2] = map(f"{p}_second({{}}, {{}})".format, firsts, sums[1::2])
+            sums[0::2] = map(f"{p}_first({{}})".format, firsts)
+        parts = len(self._lane_order)
+        done = [filled(last, n, total) for n, total in enumerate(sums[: len(self.offsets) * parts])]
         if self.lanes.parts == 1:
-            return [*lines, "}"], finished
+            return lines, done
         unused = [f"{p}_zero()"] * (self.lanes.parts - parts)
-        by_vector = (finished[n : n + parts] + unused for n in range(0, len(sums), parts))
-        return [*lines, "}"], [f"{p}_pack({', '.join(group)})" for group in by_vector]
+        by_vector = (done[n : n + parts] + unused for n in range(0, len(done), parts))
+        return lines, [f"{p}_pack({', '.join(vector)})" for vector in by_vector]
 
-    def _wide_source(self) -> str:
-        from_bytes = "multiplier" in self.dense.arrays and self.dense.inputs[0].format.bits == 8
-        return self.product.primitive + ("_from8" if from_bytes else "")
+    def _accumulate(self, sums: list[str], source: str, weights: Array) -> list[str]:
+        p, product, kind = self.lanes.prefix, self.product, self.product.primitive
+        groups, calls, per_call = *weights.shape[1:3], weights[0, 0, 0].size
+        bits = self.dense.inputs[0].format.bits if "multiplier" in self.dense.arrays else None
+        broadcast = f"{p}_broadcast{kind}" + ("_from8" if bits == 8 and kind == "16" else "")
 
-    def _finish(self, tables: Tables, sums: list[str], turn: str) -> list[str]:
-        """Bias and requantization. The rounding term and the input's offset join the bias."""
-        p, arrays, slots = self.lanes.prefix, self.dense.arrays, self.rows.shape[-1]
+        def dots(count: int) -> list[str]:
+            lines = []
+            for k in range(count):
+                lines.append(f"const {p}_operand{kind} x{k} = {broadcast}({plus('x', k * self.group)});")
+                for n in range(calls):
+                    rest = f"x{k}, {plus('w', (k * calls + n) * per_call)}, {self.group}"
+                    if product.paired:
+                        lines.append(f"{p}_dot{kind}(&{sums[2 * n]}, &{sums[2 * n + 1]}, {rest});")
+                    else:
+                        lines.append(f"{sums[n]} = {p}_dot{kind}({sums[n]}, {rest});")
+            return lines
 
-        def per_sum(what: str, ctype: str, per_row: Array) -> list[str]:
-            table = tables.add(f"{self.name}_{what}", ctype, self._laid_out(per_row))
-            return [_indexed(table, turn, len(sums) * slots, n * slots) for n in range(len(sums))]
+        # A product of a row or two is not worth the flash that unrolling takes.
+        unroll = product.unroll if self.dense.size > 2 else 1
+        rounds, rest = divmod(groups, unroll) if groups > unroll else (0, groups)
+        lines = [
+            f"const {product.ctype} *w = {self.name}->weights;",
+            f"const {product.prepared or (f'int{bits}_t' if bits else 'float')} *x = {source};",
+        ]
+        if rounds:
+            stride = unroll * self.group
+            advance = f"x += {stride}, w += {unroll * calls * per_call}"
+            lines += block(f"for (; x != {source} + {rounds * stride}; {advance})", dots(unroll))
+        return lines + dots(rest)
 
-        if "multiplier" not in arrays:
-            biases = per_sum("bias", "float", arrays["bias"])
-            return [f"{p}_add({s}, {p}_load({b}))" for s, b in zip(sums, biases, strict=True)]
-        wide = {name: array.astype(np.int64) for name, array in arrays.items()}
-        bias = wide["bias"] - self.product.input_offset * wide["weights"].sum(axis=1)
-        offsets = per_sum("bias", "int32_t", bias * wide["multiplier"] + (1 << wide["shift"] - 1))
-        shifts = per_sum("shift", self.lanes.small_type, wide["shift"])
-        if not self.product.premultiplied:
-            factors = per_sum("multiplier", self.lanes.small_type, wide["multiplier"])
-            sums = [f"{p}_times({s}, {m})" for s, m in zip(sums, factors, strict=True)]
-        return [f"{p}_rescale({', '.join(t)})" for t in zip(sums, offsets, shifts, strict=True)]
+    def _requantizer(self, zero: str) -> tuple[dict[str, tuple[str, Array]], str, str]:
+        """The record's other fields, and templates for a sum's first value and for its result."""
+        p, product = self.lanes.prefix, self.product
+        if "multiplier" not in self.dense.arrays:
+            return {"bias": ("float", self._laid_out(self.dense.arrays["bias"]))}, f"{p}_load({{bias}})", "{sum}"
+        weights, bias, multiplier, shift = (
+            self.dense.arrays[name].astype(np.int64) for name in ("weights", "bias", "multiplier", "shift")
+        )
+        raised = _PAIRED_BITS if product.paired and product is self.lanes.narrow else 0
+        if product.paired:
+            # One 32 x 16 multiply does it all, where the rows' shifts are close enough to share one.
+            common = max(int(shift.max()) + raised - 16, 1)
+            halfwords = multiplier << (16 + common - raised - shift)
+            if halfwords.max() < 1 << 15:
+                starts = self._laid_out(bias)
+                starts[:, 1::2] = (starts[:, 1::2] << raised) + starts[:, 0::2] * bool(raised)
+                fields = {"bias": ("int32_t", starts), "multiplier": ("int16_t", self._laid_out(halfwords))}
+                return fields, "*({bias})", f"{p}_scaled({{sum}}, {{multiplier}}, {common})"
 
-
-def _indexed(table: str, turn: str, per_turn: int, offset: int) -> str:
-    terms = [table, f"{turn} * {per_turn}" if turn else "", str(offset) if offset else ""]
-    return " + ".join(filter(None, terms))
+        # The rounding term and the input's offset join the bias, which may wrap as the sum does.
+        offset = (bias - product.input_offset * weights.sum(axis=1)) * multiplier + (1 << (shift - 1))
+        fields = {"bias": ("int32_t", self._laid_out(offset))}
+        total = f"{{sum}} >> {raised}" if raised else "{sum}"
+        if not product.premultiplied:
+            fields["multiplier"] = self.lanes.small_type, self._laid_out(multiplier)
+            total = f"{p}_times({total}, {{multiplier}})"
+        fields["shift"] = self.lanes.small_type, self._laid_out(self.lanes.shift_sign * shift)
+        return fields, zero, f"{p}_rescale({total}, {{bias}}, {{shift}})"

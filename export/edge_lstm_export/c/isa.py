@@ -12,11 +12,14 @@ class Product:
     """How a `dot` primitive wants its weights."""
 
     primitive: str
-    columns: int  # that one call consumes; 0 for the whole row
+    columns: int  # that one call consumes; 0 for the whole row, padded to whole chunks
     chunk: int = 0  # columns of a row that lie together; 0 for all of them
     ctype: str = "int8_t"
     premultiplied: bool = False  # the row's multiplier is already in the weights
     input_offset: int = 0  # what the primitive adds to each input
+    weight_offset: int = 0  # added to each weight; `prepare` returns the sum that undoes it
+    paired: bool = False  # two rows share each halfword
+    unroll: int = 1  # calls for each sum in one turn of the loop over columns
     needs_small_pairs: bool = False  # see `bounds.pairs_fit`
     prepared: str = ""  # the type that `prepare_<primitive>` copies the input to, if it must
 
@@ -34,6 +37,8 @@ class Lanes:
     accumulators: int = 4  # that registers can hold
     saturates: bool = False  # add, sub and pack saturate to 16 bits by themselves
     small_type: str = "uint8_t"  # of multipliers and shifts
+    products_apart: bool = False  # see `Plan`
+    shift_sign: int = 1  # NEON shifts right by a negative count
 
 
 @dataclass(frozen=True)
@@ -44,7 +49,7 @@ class InstructionSet:
     integers: Lanes
     floats: Lanes
     flags: tuple[str, ...] = ()  # for gcc and clang
-    cpu_features: tuple[str, ...] = ()  # as NumPy names them
+    cpu_features: tuple[str, ...] | None = None  # as NumPy names them; None if no host has it
     small_cache: bool = False  # large weights overflow L1, and gain from alternating direction
 
 
@@ -56,10 +61,40 @@ _X86_WIDE = Product("16", 2, ctype="int16_t", premultiplied=True)
 
 def _x86_lanes(count: int, accumulators: int, *, needs_small_pairs: bool) -> Lanes:
     narrow = Product("8", 4, input_offset=128, needs_small_pairs=needs_small_pairs)
-    return Lanes("v", count, _X86_WIDE, narrow, 2, 4, accumulators, True, "int32_t")
+    return Lanes("v", count, _X86_WIDE, narrow, 2, 4, accumulators, True, "int32_t", products_apart=count < 32)
 
 
-PORTABLE = InstructionSet("portable", "1", (), SCALAR, SCALAR_FLOAT, ("-O3",))
+def _neon(name: str, guard: str, flags: tuple[str, ...], feature: str, sums: int) -> InstructionSet:
+    narrow = Product("8", 4, chunk=0 if name == "neon-dot" else 2, unroll=4)
+    wide = Product("16", 2, chunk=1, ctype="int16_t", premultiplied=True, unroll=2)
+    integers = Lanes("v", 8, wide, narrow, 2, 4, sums, True, "int32_t", False, -1)
+    floats = Lanes("vf", 4, Product("", 1, ctype="float", unroll=4), accumulators=sums)
+    features = "arm" if name == "neon32" else "aarch64", feature
+    headers = ("neon.h", *{"neon-dot": ["neon_dot.h"], "neon32": ["neon32.h"]}.get(name, []))
+    if name == "neon32":  # its vector floats flush subnormals and cannot divide
+        floats = SCALAR_FLOAT
+    return InstructionSet(name, guard, headers, integers, floats, ("-O2", *flags), features, True)
+
+
+def _scalar_lanes(wide: Product, narrow: Product, accumulators: int = 4) -> Lanes:
+    return Lanes("s", 1, wide, narrow, accumulators=accumulators)
+
+
+def _unsigned(bits: int) -> Product:
+    offsets = {"input_offset": 1 << (bits - 1), "weight_offset": 128}
+    return Product(str(bits), 1, ctype="uint8_t", unroll=8, prepared=f"uint{bits}_t", **offsets)  # type: ignore[arg-type]
+
+
+_ARM32 = "defined(__arm__) && !defined(__ARM_BIG_ENDIAN)"
+_ARM64 = "defined(__aarch64__) && !defined(__ARM_BIG_ENDIAN)"
+_DOT = f"{_ARM64} && defined(__ARM_FEATURE_DOTPROD)"
+_DSP = _scalar_lanes(
+    Product("16", 2, ctype="int16_t", paired=True, unroll=4),
+    Product("8", 4, ctype="int16_t", paired=True, unroll=4, prepared="int16_t"),
+    accumulators=6,
+)
+_HELIUM = Lanes("v", 8, Product("16", 0, chunk=8), Product("8", 0, chunk=16), 2, 1, 2, True, "int8_t", True, -1)
+PORTABLE = InstructionSet("portable", "1", (), SCALAR, SCALAR_FLOAT, ("-O3",), ())
 
 # Fastest first.
 INSTRUCTION_SETS = (
@@ -83,7 +118,25 @@ INSTRUCTION_SETS = (
         ("AVX2", "FMA3"),
         small_cache=True,
     ),
+    _neon("neon-dot", _DOT, ("-march=armv8.2-a+dotprod",), "ASIMDDP", 16),
+    _neon("neon", _ARM64, (), "ASIMD", 16),
+    _neon("neon32", f"{_ARM32} && defined(__ARM_NEON)", ("-march=armv7-a", "-mfpu=neon"), "NEON", 8),
+    InstructionSet(
+        "helium", f"{_ARM32} && defined(__ARM_FEATURE_MVE)", ("helium.h",), _HELIUM, SCALAR_FLOAT
+    ),
+    InstructionSet(
+        "dsp",
+        f"{_ARM32} && defined(__ARM_FEATURE_SIMD32)",
+        ("dsp.h",),
+        _DSP,
+        SCALAR_FLOAT,
+        ("-O2", "-marm"),
+        ("arm",),
+    ),
     PORTABLE,
+    InstructionSet(
+        "small", "1", ("small.h",), _scalar_lanes(_unsigned(16), _unsigned(8)), SCALAR_FLOAT, ("-O2",), ()
+    ),
 )
 
 
@@ -93,3 +146,7 @@ def instruction_set(name: str) -> InstructionSet:
             return candidate
     names = ", ".join(candidate.name for candidate in INSTRUCTION_SETS)
     raise EdgeLstmError(f"no instruction set is called {name!r}; choose from {names}")
+
+
+# What an export holds when no board is named.
+WORKSTATION = tuple(map(instruction_set, ("avx512vnni", "avx2", "neon-dot", "neon", "portable")))

@@ -9,7 +9,7 @@ import numpy as np
 
 from edge_lstm_export.c.dense import DensePass, product_for
 from edge_lstm_export.c.isa import SCALAR, SCALAR_FLOAT, InstructionSet, Lanes
-from edge_lstm_export.c.memory import Buffer, Tables, element_type, literal, round_up
+from edge_lstm_export.c.memory import Buffer, Tables, block, element_type, literal, plus, round_up
 from edge_lstm_export.c.plan import Plan, Task, Use, viewed
 from firmware_ref import arithmetic, ops
 from firmware_ref.bounds import Interval
@@ -118,23 +118,24 @@ class LoopWriter:
             name = self.tables.names.fresh(dense.name or "dense")
             one = DensePass(dense, lanes, tuple(starts), self.span.end, self.span.step, name)
             turn = "turn" if self.span.turns > 1 else ""
-            lines, results = one.write(self.tables, self._operand(dense, one.columns), turn)
+            lines, results = one.write(self.tables, *self._operand(dense, one.columns), turn)
             self.body += lines
             for start, result in zip(starts, results, strict=True):
                 self._define(dense, start, self._saturated(dense, result))
 
-    def _operand(self, dense: Value, columns: int) -> str:
+    def _operand(self, dense: Value, columns: int) -> tuple[str, str]:
+        """Where the product's input is, and what its sums start from if not 0."""
         source, lanes = viewed(dense.inputs[0]), self.span.lanes
         pointer = self.buffers[source.value].at(source.offset, columns, self._row(source.value))
         product = product_for(dense, lanes)
         if not product.prepared:
-            return pointer
+            return pointer, ""
         copy = self.tables.names.fresh("operand")
-        self.before += [
-            f"{product.prepared} {copy}[{columns}];",
-            f"{lanes.prefix}_prepare{product.primitive}({copy}, {pointer}, {columns});",
-        ]
-        return copy
+        prepare = f"{lanes.prefix}_prepare{dense.inputs[0].format.bits}({copy}, {pointer}, {columns});"
+        start = f"{copy}_start" if product.weight_offset else ""
+        self.before.append(f"ALIGNED {product.prepared} {copy}[{columns}];")
+        self.before.append(f"const {lanes.prefix}_sum {start} = {prepare}" if start else prepare)
+        return copy, start
 
     def _define(self, value: Value, offset: int, expression: str) -> str:
         name = self.tables.names.fresh(value.name or value.op)
@@ -188,9 +189,15 @@ class LoopWriter:
         lanes, format = self.span.lanes, value.format
         if value not in self.ranges or self.ranges[value] == self.ranges[value].within(format):
             return expression
-        if format.bits == 16 and lanes.saturates:
+        if format.bits == 16 and (lanes.saturates or self._only_squashed(value)):
             return expression
         return f"{lanes.prefix}_saturate{format.bits}({expression})"
+
+    def _only_squashed(self, value: Value) -> bool:
+        """Scalar activations clamp their input anyway."""
+        users = [user for user in self.plan.graph.values if value in user.inputs]
+        squashed = (u.op in ("sigmoid", "tanh") or (u.op == "slice" and self._only_squashed(u)) for u in users)
+        return value.op in ("add", "slice") and value not in self.plan.stored and all(squashed)
 
     def _constant(self, numbers: Array, offset: int, like: Value | None = None) -> str:
         p, span = self.span.lanes.prefix, self.span
@@ -199,9 +206,5 @@ class LoopWriter:
         ctype = element_type(self.plan.graph, like) if like else "float"
         padding = max(offset + span.turns * span.step - len(numbers), 0)
         table = self.tables.add("constant", ctype, np.pad(numbers, (0, padding)))
-        pointer = " + ".join(filter(None, [table, self._index, str(offset) if offset else ""]))
+        pointer = plus(table, self._index, offset)
         return f"{p}_load{self._bits(like) if like else ''}({pointer})"
-
-
-def block(head: str, lines: list[str]) -> list[str]:
-    return [f"{head} {{".lstrip(), *(f"    {line}" for line in lines), "}"]

@@ -58,8 +58,7 @@ class Buffer:
         self.reached = max(self.reached, offset + extent)
         if write:
             self.written = max(self.written, offset + extent)
-        terms = [self.name, *filter(None, indices), *([str(offset)] if offset else [])]
-        return " + ".join(terms)
+        return plus(self.name, *indices, offset)
 
     def row(self, index: str) -> str:
         return f"{index} * {self.stride}" if self.rows > 1 else ""
@@ -69,6 +68,10 @@ class Buffer:
         return (self.rows - 1) * self.stride + max(self.reached, self.size, self.stride)
 
     @property
+    def nbytes(self) -> int:
+        return self.capacity * np.dtype(NUMPY_TYPES[self.ctype]).itemsize
+
+    @property
     def declaration(self) -> str:
         unwritten = max(self.reached, self.stride) > self.written
         return f"{self.ctype} {self.name}[{self.capacity}]{' = {0}' if unwritten else ''};"
@@ -76,9 +79,23 @@ class Buffer:
 
 @dataclass(frozen=True)
 class Table:
+    """An array of numbers or, if `numbers` has fields, of structs."""
+
     name: str
-    ctype: str
     numbers: Array
+
+    def definition(self, attribute: str) -> str:
+        head, fields = f"{self.name}[{len(self.numbers)}] {attribute}", self.numbers.dtype.names
+        if not fields:
+            return f"static const {_ctype(self.numbers)} {head} = {initializer(self.numbers)};"
+        members = [f"{_ctype(self.numbers[f])} {f}[{self.numbers[f].shape[1]}];" for f in fields]
+        records = ("{" + ", ".join(initializer(r[f]) for f in fields) + "}" for r in self.numbers)
+        struct = "\n".join(block(f"static const struct {self.name}", members))
+        return f"{struct} {head} = {{{', '.join(records)}}};"
+
+
+def _ctype(numbers: Array) -> str:
+    return next(ctype for ctype, dtype in NUMPY_TYPES.items() if numbers.dtype == dtype)
 
 
 @dataclass
@@ -102,7 +119,24 @@ class Tables:
     def add(self, wish: str, ctype: str, numbers: Array) -> str:
         numbers = numbers.astype(NUMPY_TYPES[ctype]).reshape(-1)
         for table in self.entries:
-            if table.ctype == ctype and np.array_equal(table.numbers, numbers):
+            if table.numbers.dtype == numbers.dtype and np.array_equal(table.numbers, numbers):
                 return table.name
-        self.entries.append(Table(self.names.fresh(wish), ctype, numbers))
+        self.entries.append(Table(self.names.fresh(wish), numbers))
         return self.entries[-1].name
+
+    def add_records(self, name: str, fields: dict[str, tuple[str, Array]]) -> str:
+        """A struct for each index of the arrays' first axis, so that one pointer reaches them all."""
+        members = [(field, NUMPY_TYPES[ctype], (a[0].size,)) for field, (ctype, a) in fields.items()]
+        records = np.zeros(len(fields["weights"][1]), np.dtype(members, align=True))
+        for field_name, (_, array) in fields.items():
+            records[field_name] = array.reshape(len(records), -1)
+        self.entries.append(Table(f"{name}_table", records))
+        return self.entries[-1].name
+
+
+def plus(pointer: str, *offsets: str | int) -> str:
+    return " + ".join([pointer, *(str(offset) for offset in offsets if offset)])
+
+
+def block(head: str, lines: list[str]) -> list[str]:
+    return [f"{head} {{".lstrip(), *(f"    {line}" for line in lines), "}"]

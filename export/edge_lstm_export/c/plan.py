@@ -55,9 +55,11 @@ def viewed(value: Value) -> Use:
 
 
 class Plan:
-    def __init__(self, graph: Graph) -> None:
+    """With `products_apart`, matrix products get loops of their own, to spare registers."""
+
+    def __init__(self, graph: Graph, *, products_apart: bool = False) -> None:
         self.graph = graph
-        self.stored = self._needed_whole()
+        self.stored = self._needed_whole() | (self._products() if products_apart else set())
         self.tasks = self._schedule()
         while repeated := self._computed_twice():
             self.stored.add(repeated)
@@ -89,6 +91,11 @@ class Plan:
             # What all the windows share is computed once.
             whole += [v for v in value.inputs if v.rows < value.rows and v.op != "constant"]
         return {viewed(value).value for value in whole}
+
+    def _products(self) -> set[Value]:
+        values = self.graph.values
+        sums = {v for v in values if v.op == "add" and {x.op for x in v.inputs} == {"dense"}}
+        return sums | ({v for v in values if v.op == "dense"} - {x for v in sums for x in v.inputs})
 
     def _schedule(self) -> list[Task]:
         graph = self.graph
@@ -132,7 +139,10 @@ class Plan:
         return None
 
     def can_overwrite(self, before: Value, after: Value, *, one_block: bool) -> bool:
-        """Whether `after` can be written straight over the state that it replaces."""
+        """Whether `after` can be written straight over the state that it replaces.
+
+        `one_block` says that the loop reads all that its products need before it writes.
+        """
         others = [self.graph.result, *(state.after for state in self.graph.states)]
         others.remove(after)
         if after not in self.stored or after.op in SOURCES:
@@ -149,7 +159,7 @@ class Plan:
                         pieces = [viewed(piece).value for piece in after.inputs[1:]]
                         if after.op == "take" or before in pieces:
                             return False
-                    elif (use.whole or use.offset) and not one_block:
+                    elif (use.whole and not one_block) or (use.offset and not use.whole):
                         return False
         return True
 

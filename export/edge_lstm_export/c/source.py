@@ -9,9 +9,9 @@ from itertools import chain
 
 import numpy as np
 
-from edge_lstm_export.c.isa import INSTRUCTION_SETS, InstructionSet
+from edge_lstm_export.c.isa import WORKSTATION, InstructionSet
 from edge_lstm_export.c.memory import NUMPY_TYPES, Buffer, Tables, round_up
-from edge_lstm_export.c.plan import Phase, Plan, viewed
+from edge_lstm_export.c.plan import Phase, viewed
 from edge_lstm_export.c.primitives import primitives_for, templates
 from edge_lstm_export.c.variant import Variant
 from firmware_ref import arithmetic
@@ -29,15 +29,23 @@ _SYSTEM_HEADERS = frozenset(
 
 @dataclass(frozen=True)
 class Source:
+    name: str
+    graph: Graph
     header: str
     code: str
-    table_bytes: dict[str, int]  # weights and other constants, by instruction set
     state: dict[str, Buffer]
+    # By instruction set:
+    table_bytes: dict[str, int]  # weights and other constants
+    scratch_bytes: dict[str, int]
+    statements: dict[str, str]
+
+    @property
+    def files(self) -> dict[str, str]:
+        return {f"{self.name}.h": self.header, f"{self.name}.c": self.code}
 
     @property
     def state_bytes(self) -> int:
-        sizes = [b.capacity * NUMPY_TYPES[b.ctype]().itemsize for b in self.state.values()]
-        return round_up(sum(sizes), 4)
+        return round_up(sum(buffer.nbytes for buffer in self.state.values()), 4)
 
 
 def identifier_from(stem: str) -> str:
@@ -55,14 +63,13 @@ def check_name(name: str) -> None:
 def generate(
     graph: Graph,
     name: str,
-    instruction_sets: Sequence[InstructionSet] = INSTRUCTION_SETS,
+    instruction_sets: Sequence[InstructionSet] = WORKSTATION,
     test_readings: Array | None = None,
 ) -> Source:
     """The compiler's flags choose among `instruction_sets`; the last is the fallback."""
     check_name(name)
-    plan = Plan(graph)
     padded = any(isa.floats.count > 1 or isa.integers.count > 8 for isa in instruction_sets)
-    variants = [Variant(plan, isa, padded=padded) for isa in instruction_sets]
+    variants = [Variant(graph, isa, padded=padded) for isa in instruction_sets]
     state = _shared_state(graph, variants)
     context = {
         "name": name,
@@ -73,13 +80,15 @@ def generate(
         "Phase": Phase,
         "comment": _comment_text,
         "checksum": _checksum,
-        "primitives": lambda v: primitives_for(v.isa, chain(*v.code.values())),
+        "primitives": lambda v: primitives_for(v.isa, chain(*v.code.values(), ["clear"])),
         "integer_entry": _integer_entry(graph),
         "test": _known_answers(graph, test_readings),
     }
     header, code = (templates().get_template(f"model.{e}.jinja").render(context) for e in "hc")
     tables = {v.isa.name: sum(t.numbers.nbytes for t in v.tables.entries) for v in variants}
-    return Source(header, code, tables, state)
+    scratch = {v.isa.name: v.scratch_bytes for v in variants}
+    statements = {v.isa.name: "\n".join(chain(*v.code.values())) for v in variants}
+    return Source(name, graph, header, code, state, tables, scratch, statements)
 
 
 def _shared_state(graph: Graph, variants: list[Variant]) -> dict[str, Buffer]:
@@ -105,17 +114,18 @@ def _integer_entry(graph: Graph) -> dict[str, object] | None:
 def _known_answers(graph: Graph, readings: Array | None) -> dict[str, Array] | None:
     if readings is None:
         return None
+    readings = np.nan_to_num(readings, nan=3e38)  # C has no literal for NaN; this is missing too
     results = NumpyStream(graph).run(readings)
     tolerance = np.float32(0 if graph.integer else 1e-3) * np.abs(results).max()
     return {"readings": readings, "results": results, "tolerance": tolerance}
 
 
 def _checksum(tables: Tables) -> int:
-    """As the self-test computes it; the order of an element's bytes does not matter."""
+    """As the self-test computes it. The bytes of a word weigh the same, so their order is free."""
     total = 0
     for table in tables.entries:
-        sums = table.numbers.view(np.uint8).reshape(len(table.numbers), -1).sum(1, dtype=np.int64)
-        total += int((sums * np.arange(1, 2 * len(sums), 2)).sum())
+        content = table.numbers.view(np.uint8).astype(np.uint64)
+        total += int((content * (np.arange(len(content), dtype=np.uint64) // 4 * 2 + 1)).sum())
     return total % 2**32
 
 

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import importlib
 import os
+import platform
 import shlex
 import shutil
 import subprocess
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -25,8 +27,11 @@ class MissingToolError(EdgeLstmError):
 
 def runnable_instruction_sets() -> list[InstructionSet]:
     """Those that this CPU has, fastest first."""
-    features = NUMPY_CORE.__cpu_features__
-    return [isa for isa in INSTRUCTION_SETS if all(map(features.get, isa.cpu_features))]
+    # A 32-bit Pi OS may run on a 64-bit kernel, so Python's own word size decides.
+    arm = platform.machine().startswith(("arm", "aarch64")) and platform.machine() != "armv5tel"
+    features = NUMPY_CORE.__cpu_features__ | {"aarch64" if sys.maxsize > 2**32 else "arm": arm}
+    hosted = (isa for isa in INSTRUCTION_SETS if isa.cpu_features is not None)
+    return [isa for isa in hosted if all(map(features.get, isa.cpu_features or ()))]
 
 
 def host_compiler() -> list[str]:

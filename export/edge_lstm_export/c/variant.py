@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from edge_lstm_export.c.dense import product_for
 from edge_lstm_export.c.isa import INSTRUCTION_SETS, InstructionSet
-from edge_lstm_export.c.loops import LoopWriter, block, products_in, spans_of
-from edge_lstm_export.c.memory import Buffer, Names, Tables, element_type, round_up
+from edge_lstm_export.c.loops import LoopWriter, products_in, spans_of
+from edge_lstm_export.c.memory import Buffer, Names, Tables, block, element_type, round_up
 from edge_lstm_export.c.plan import Phase, Plan, Task, viewed
 from firmware_ref import bounds
-from firmware_ref.graph import State, Value
+from firmware_ref.graph import Graph, State, Value
 
 _L1_BYTES = 32 << 10
 _WIDEST = max(isa.integers.count for isa in INSTRUCTION_SETS)
@@ -16,7 +17,8 @@ _WIDEST = max(isa.integers.count for isa in INSTRUCTION_SETS)
 class Variant:
     """`padded` says whether any variant that shares this one's state struct uses vectors."""
 
-    def __init__(self, plan: Plan, isa: InstructionSet, *, padded: bool) -> None:
+    def __init__(self, graph: Graph, isa: InstructionSet, *, padded: bool) -> None:
+        plan = Plan(graph, products_apart=isa.integers.products_apart)
         self.plan, self.graph, self.isa, self._padded = plan, plan.graph, isa, padded
         self.tables = Tables(Names())
         self._ranges = bounds.prove(self.graph)
@@ -39,6 +41,12 @@ class Variant:
             for value, buffer in self._locals.items()
             if core == (value.format.fixed and all(buffer is not other for other in shared))
         ]
+
+    @property
+    def scratch_bytes(self) -> int:
+        """Buffers on the stack, counting a 16-bit copy of each product's input."""
+        copies = sum(2 * value.inputs[0].size + 8 for value in self.graph.values if value.op == "dense")
+        return copies + sum(round_up(buffer.nbytes, 8) for buffer in self._locals.values())
 
     @property
     def features(self) -> Buffer | None:
@@ -72,7 +80,9 @@ class Variant:
         feeds_output = any(v.op == "dequantize" and state.after in v.inputs for v in self.graph.values)
         if task is None or state.after.op == "quantize" or feeds_output:
             return False
-        one_block = sum(span.turns for span in spans_of(self.plan, task, self.isa)) == 1
+        spans = spans_of(self.plan, task, self.isa)
+        products = [product_for(use.value, spans[0].lanes) for use in products_in(self.plan, task)]
+        one_block = sum(span.turns for span in spans) == 1 or all(p.prepared for p in products)
         return self.plan.can_overwrite(state.before, state.after, one_block=one_block)
 
     def _loops(self, task: Task) -> list[str]:
@@ -99,7 +109,7 @@ class Variant:
             last = f"{value.rows - 1} * {target.stride}"
             return [
                 *self._move(target, 0, value.inputs[0], skip=1),
-                f"memset({target.name} + {last}, 0, {value.size} * sizeof({target.ctype}));",
+                f"clear({target.name} + {last}, {value.size} * sizeof({target.ctype}));",
             ]
         lines, offset = [], 0
         for piece in value.inputs:
@@ -112,7 +122,7 @@ class Variant:
         source, rows = self._buffers[view.value], piece.rows > 1
         to = target.at(offset, piece.size, target.row("row"), write=True)
         row = source.row(f"(row + {skip})" if skip else "row") if rows else ""
-        move = "memmove" if source is target else "memcpy"
+        move = "move" if source is target else "memcpy"
         call = f"{move}({to}, {source.at(view.offset, piece.size, row)}, "
         line = f"{call}{piece.size} * sizeof({target.ctype}));"
         if not rows:

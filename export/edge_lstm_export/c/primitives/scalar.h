@@ -1,6 +1,10 @@
 {% from "float_activations.h" import activations %}
 /* One value at a time, in plain C. Right where int has 16 bits; >> must keep the sign. */
 
+#define move memmove
+
+#define clear(to, bytes) memset(to, 0, bytes)
+
 typedef int32_t s_value;
 
 typedef int32_t s_sum;
@@ -44,7 +48,7 @@ static INLINE s_value s_gate(s_value a, s_value gate, int shift) { return s_mul(
 
 static const uint16_t s_table[257] = {{ (table.tolist() + [65535]) | initializer }};
 
-static INLINE s_value s_sigmoid(s_value x)
+static SHARED s_value s_sigmoid(s_value x)
 {
     const int32_t size = x < 0 ? -x : x, u = size < 32639 ? size : 32639;
     const int32_t low = s_table[u >> 7], high = s_table[(u >> 7) + 1];
@@ -52,13 +56,15 @@ static INLINE s_value s_sigmoid(s_value x)
     return x < 0 ? 32768 - y : y;
 }
 
-static INLINE s_value s_tanh(s_value x, int stretch)
+static SHARED s_value s_tanh_on_grid(s_value x)
 {
-    const int32_t size = (x < 0 ? -x : x) * stretch, u = size < 16320 ? size : 16320;
+    const int32_t size = x < 0 ? -x : x, u = size < 16320 ? size : 16320;
     const int32_t low = s_table[u >> 6], high = s_table[(u >> 6) + 1];
     const int32_t y = low - 32768 + (((u & 63) * (high - low) + 32) >> 6);
     return x < 0 ? -y : y;
 }
+
+#define s_tanh(x, stretch) s_tanh_on_grid((x) * (stretch))
 
 static INLINE s_sum s_zero(void) { return 0; }
 

@@ -1,0 +1,1 @@
+"""`edge-lstm stream`: readings in, results out, for as long as they come."""

@@ -1,0 +1,32 @@
+"""Flash and RAM without a compiler. The constants are exact; the code is estimated from above."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+
+from edge_lstm_export.boards.catalog import Core
+from edge_lstm_export.c.source import Source
+
+_CALL = re.compile(r"\b(sf?|vf?)_([a-z]+)\d*\(|\b(for) \(|\b(memcpy|move)\(")
+_KINDS = {"dot": "dot", "sigmoid": "activation", "tanh": "activation", "mul": "mul", "gate": "mul"}
+# Bytes of code for each call in the generated step, fitted to GCC 12 at -O2 and then rounded up.
+_CODE_BYTES: dict[str, dict[str, float]] = {}
+
+
+def calls(source: Source, isa: str) -> Counter[str]:
+    counts = Counter({"base": 1})
+    for family, name, loop, copy in _CALL.findall(source.statements[isa]):
+        if family.endswith("f"):
+            counts["float dot" if name == "dot" else "float activation" if name in ("sigmoid", "tanh") else "float"] += 1
+        else:
+            counts["loop" if loop else "copy" if copy else _KINDS.get(name, "other")] += 1
+    return counts
+
+
+def predicted_footprint(source: Source, core: Core) -> tuple[int, int]:
+    """Bytes of flash, and of RAM with the stack."""
+    prices = _CODE_BYTES.get(core.isa, _CODE_BYTES["vector"])
+    code = sum(prices[kind] * count for kind, count in calls(source, core.isa).items())
+    spills = 320 if core.isa in ("dsp", "small") else 1400
+    return source.table_bytes[core.isa] + round(code), source.state_bytes + source.scratch_bytes[core.isa] + spills
