@@ -37,12 +37,14 @@ def compare(
     labels: PathLike | None = None,
     exported: PathLike | None = None,
     html: PathLike | None = None,
+    max_loss: float | None = None,
     read: ReadOptions | None = None,
 ) -> dict[str, Any]:
     """Metrics under `float`, `int8` and `baselines`.
 
     `labels` names a column, or for a detector a file of windows. `exported` is an .onnx or
-    .tflite file of this model, to score as well. `html` is where to write the report.
+    .tflite file of this model, to score as well. `html` is where to write the report, whose
+    verdict holds the loss against `max_loss`, or else against the budget of training.
     """
     read = read or ReadOptions()
     truth = None
@@ -66,7 +68,7 @@ def compare(
     if html:
         from edge_lstm.report.page import write_report
 
-        write_report(model, evaluation, Path(html))
+        write_report(model, evaluation, Path(html), max_loss)
     return evaluation.report
 
 

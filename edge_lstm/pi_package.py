@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import tempfile
 from pathlib import Path
 
 import edge_lstm_export
@@ -18,9 +17,7 @@ _PI_INSTRUCTION_SETS = tuple(map(instruction_set, ("neon-dot", "neon", "neon32",
 def pi_files(model: firmware_ref.Model, source: Source) -> dict[str, bytes]:
     """It carries this toolkit's own modules, so that it reads and prints as `edge-lstm stream` does."""
     here = Path(__file__).parent
-    with tempfile.TemporaryDirectory() as folder:
-        model.save(saved := Path(folder) / "model.elstm")
-        files = {"model.elstm": saved.read_bytes()}
+    files = {"model.elstm": model.to_bytes()}
     script = (here / "templates" / "run.py.txt").read_text()
     files["run.py"] = script.replace("PRECISION", repr(source.graph.precision)).encode()
     for name, text in kernel_files(source.graph, _PI_INSTRUCTION_SETS).items():

@@ -34,11 +34,17 @@ class Classifier:
             rate: Array = np.full(count, self.smoothing, np.float32)
             logits = ops.add(mean, ops.scaled(ops.sub(logits, mean), rate, logits.format))
             tracing.keep(mean, logits)
-        shortfall = ops.sub(tiled(fold_max(logits), count), logits)
-        # exp(d) = s / (1 - s) for s = sigmoid(d), so softmax needs no table of its own.
-        squashed = ops.sigmoid(ops.scaled(shortfall, np.full(count, -1, np.float32), GATE))
-        gains = [*[1.0] * count, 1 / POSITION_UNIT]
-        converted = ops.dequantize(ops.concat(squashed, first_peak(shortfall, _RESULT)), gains)
-        s, label = ops.slice_of(converted, 0, count), ops.slice_of(converted, count, 1)
-        odds = ops.div(s, ops.complement(s))
-        return ops.concat(ops.div(odds, tiled(total(odds), count)), label)
+        return softmax(logits, with_label=True)
+
+
+def softmax(logits: Value, *, with_label: bool) -> Value:
+    """exp(d) = s / (1 - s) for s = sigmoid(d), so this needs no table of its own."""
+    count = logits.size
+    shortfall = ops.sub(tiled(fold_max(logits), count), logits)
+    parts = [ops.sigmoid(ops.scaled(shortfall, np.full(count, -1, np.float32), GATE))]
+    parts += [first_peak(shortfall, _RESULT)] if with_label else []
+    converted = ops.dequantize(ops.concat(*parts), [1.0] * count + [1 / POSITION_UNIT] * with_label)
+    s = ops.slice_of(converted, 0, count)
+    odds = ops.div(s, ops.complement(s))
+    chances = ops.div(odds, tiled(total(odds), count))
+    return ops.concat(chances, ops.slice_of(converted, count, 1)) if with_label else chances

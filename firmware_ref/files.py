@@ -49,18 +49,22 @@ def write_atomically(contents: Mapping[Path, bytes]) -> None:
 def write_archive(
     path: PathLike, kind: str, header: Mapping[str, Any], arrays: Mapping[str, Array]
 ) -> None:
+    write_atomically({Path(path): archive_bytes(kind, header, arrays)})
+
+
+def archive_bytes(kind: str, header: Mapping[str, Any], arrays: Mapping[str, Array]) -> bytes:
     text = json.dumps({"format": f"edge-lstm {kind}", "version": FORMAT_VERSION, **header})
     members: dict[str, Any] = {"header": np.frombuffer(text.encode(), np.uint8), **arrays}
     archive = io.BytesIO()
     np.savez_compressed(archive, **members)
-    write_atomically({Path(path): archive.getvalue()})
+    return archive.getvalue()
 
 
 @contextmanager
-def reading_archive(path: PathLike, kind: str) -> Iterator[tuple[Any, dict[str, Array]]]:
+def reading_archive(path: PathLike, kind: str, content: bytes | None = None) -> Iterator[tuple[Any, dict[str, Array]]]:
     """The header and arrays. Whatever goes wrong in making sense of them names the file."""
     try:
-        file = Path(path).open("rb")  # noqa: SIM115
+        file = Path(path).open("rb") if content is None else io.BytesIO(content)  # noqa: SIM115
     except OSError as error:
         raise EdgeLstmError(f"cannot read {path}: {error.strerror}") from error
     try:

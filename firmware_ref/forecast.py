@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from firmware_ref import ops
+from firmware_ref.classifier import softmax
 from firmware_ref.graph import FLOAT, Array, Value
 from firmware_ref.tracing import FEATURE, Sensed, Stack, Tracing, spanning, vector
 
@@ -85,6 +86,7 @@ class Readout:
     offset: Array
     added_features: tuple[int, ...] = ()
     added_factors: Array | None = None
+    softmax: bool = False  # instead of the gain and the offset
     reach: float = 32.0
 
     parts = ("forecast",)
@@ -110,4 +112,6 @@ class Readout:
 
     def result(self, tracing: Tracing, head: Value, sensed: Sensed) -> Value:
         ops.require(head.size == len(self.labels) * self.horizon, "the outputs do not fit the head")
+        if self.softmax:
+            return softmax(head, with_label=False)
         return ops.add(ops.dequantize(head, self.unit), ops.constant(self.offset))

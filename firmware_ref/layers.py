@@ -51,7 +51,7 @@ class Recurrent:
 
 @dataclass(frozen=True)
 class Dense:
-    weights: dict[str, Array]
+    weights: dict[str, Array]  # empty for an activation alone
     activation: str = "linear"
     reach: float = 32.0  # of the product, where no sigmoid or tanh follows
 
@@ -59,11 +59,13 @@ class Dense:
         ops.require(self.activation in ACTIVATIONS, f"unknown activation {self.activation!r}")
         squash = {"tanh": ops.tanh, "sigmoid": ops.sigmoid}.get(self.activation)
         format = GATE if squash else spanning("dense", self.reach)
-        y = ops.dense(x, self.weights["weights"], self.weights["bias"], format)
+        y = ops.dense(x, **self.weights, format=format) if self.weights else ops.cast(x, format)
         if self.activation == "relu":
             return ops.maximum(y, ops.filled(0.0, y))
         return squash(y) if squash else y
 
     def __str__(self) -> str:
+        if not self.weights:
+            return self.activation
         activation = "" if self.activation == "linear" else f", {self.activation}"
         return f"dense({len(self.weights['bias'])}{activation})"

@@ -12,7 +12,7 @@ import numpy as np
 
 from firmware_ref import graph_record, ops
 from firmware_ref.errors import EdgeLstmError
-from firmware_ref.files import PathLike, reading_archive, write_archive
+from firmware_ref.files import PathLike, archive_bytes, reading_archive, write_atomically
 from firmware_ref.graph import Array, Graph, Signature
 from firmware_ref.classifier import Classifier
 from firmware_ref.detector import Detector
@@ -59,6 +59,9 @@ class Model:
         return NumpyStream(self.graph(precision))
 
     def save(self, path: PathLike) -> None:
+        write_atomically({Path(path): self.to_bytes()})
+
+    def to_bytes(self) -> bytes:
         arrays: dict[str, Array] = {}
         header = {
             "inputs": self.inputs,
@@ -66,11 +69,12 @@ class Model:
             "integer_graph": _packed(graph_record.to_record(self.integer_graph), arrays),
             "training": _packed(dict(self.training), arrays),
         }
-        write_archive(path, "model", header, arrays)
+        return archive_bytes("model", header, arrays)
 
     @classmethod
-    def load(cls, path: PathLike) -> Self:
-        with reading_archive(path, "model") as (header, arrays):
+    def load(cls, path: PathLike, content: bytes | None = None) -> Self:
+        """With `content`, `path` only names the model."""
+        with reading_archive(path, "model", content) as (header, arrays):
             integer = graph_record.from_record(_unpacked(header["integer_graph"], arrays))
             network = _unpacked(header["network"], arrays)
             training = _unpacked(header["training"], arrays)
@@ -82,6 +86,9 @@ class Model:
             floats = (a for v in model.graph("float32").values for a in v.arrays.values())
             ops.require(all(a.dtype in ("f4", "i4") for a in floats), "a weight is not float32")
             return model
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.load, (f"{self.name}.elstm", self.to_bytes())
 
     def __repr__(self) -> str:
         layers = ", ".join(map(str, self.network.layers))

@@ -13,11 +13,15 @@ from firmware_ref.tracing import Feature, Sensed, Tracing
 READING_LIMIT = 2.0**100  # past this a reading counts as missing, so no difference overflows
 
 
+def usable_centre(mean: Array | float) -> Array:
+    return np.where(np.abs(mean) > 2.0**-60, mean, 2.0**-60).astype(np.float32)
+
+
 @dataclass(frozen=True)
 class Scaling:
     """The first layer sees each input's change, then its level; a gain of 0 leaves one out."""
 
-    centre: Array
+    centre: Array  # never 0, so that no centred reading is subnormal, which some runtimes flush
     drift: Array  # the usual change per step: a meter's rate, and 0 for most sensors
     change_gain: Array
     level_gain: Array

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from firmware_ref.arithmetic import kernel
+from firmware_ref.arithmetic import Kernel, kernel
 from firmware_ref.errors import EdgeLstmError
 from firmware_ref.files import PathLike, reading_archive, write_archive
 from firmware_ref.graph import Array, Graph, Value
@@ -122,7 +122,7 @@ class Stream(ABC):
 class NumpyStream(Stream):
     engine = "numpy"
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, kernel: Callable[[Graph, Value], Kernel] = kernel) -> None:
         self._slot = slot = {value: number for number, value in enumerate(graph.values)}
         self._slots: list[Any] = [None] * len(slot)
         for value in graph.values:

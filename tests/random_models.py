@@ -1,12 +1,17 @@
 """Untrained models of any shape, with distinct weights everywhere, and hostile readings."""
 
+from dataclasses import replace
+
 import numpy as np
 
+from edge_lstm.data.timeline import Steps
+from edge_lstm.detection import with_detector
 from edge_lstm.model import Model
 from edge_lstm.quantize.rounding import integer_graph
 from firmware_ref.cells import CELLS
-from firmware_ref.forecast import Forecast
-from firmware_ref.layers import Recurrent
+from firmware_ref.classifier import Classifier
+from firmware_ref.forecast import Forecast, Readout
+from firmware_ref.layers import Dense, Recurrent
 from firmware_ref.network import Network
 from firmware_ref.scaling import Scaling
 
@@ -71,3 +76,45 @@ def hostile_readings(steps, inputs=1, seed=0):
     readings[steps // 2 : steps // 2 + steps // 20] = 95  # stuck
     readings[0, 0] = np.nan
     return readings
+
+
+def random_classifier(inputs=3, hidden=12, cell="lstm", classes=5, seed=0):
+    rng = np.random.default_rng(seed)
+    network = random_model(inputs, hidden, cell=cell, seed=seed).network
+    head = Dense({"weights": f32(rng.normal(0, 2, (classes, hidden))), "bias": f32(np.zeros(classes))})
+    output = Classifier(tuple(f"class {k}" for k in range(classes)), smoothing=0.25)
+    return model_of(replace(network, layers=(*network.layers, head), output=output))
+
+
+def random_detector(inputs=3, hidden=12, cell="lstm", seed=0, **options):
+    network = random_model(inputs, hidden, cell=cell, seed=seed, targets=range(inputs), **options).network
+    readings = calm_readings(300, inputs, seed)
+    readings[:, -1] = 0.9 * readings[:, 0] + 0.1 * readings[:, -1]  # so that there is a relation
+    steps = Steps(readings, np.zeros(0, int), np.arange(len(readings)))
+    return model_of(with_detector(network, steps, readings)).with_threshold(0.1)
+
+
+def random_import(inputs=3, hidden=12, cell="lstm", window=5, seed=0, layers=2):
+    """Dense layers around the cells, an input added to the output, and windows."""
+    rng = np.random.default_rng(seed)
+    scaling = random_model(inputs, seed=seed).network.scaling
+    scaling = replace(scaling, change_gain=0 * scaling.change_gain)
+
+    def dense(rows, columns, activation):
+        weights = {"weights": f32(rng.normal(0, 0.5, (rows, columns))), "bias": f32(rng.normal(0, 1, rows))}
+        return Dense(weights, activation)
+
+    cells = [random_layer(rng, cell, hidden if n else 6, hidden, product_range=1 + n) for n in range(layers)]
+    stack = (dense(6, inputs, "tanh"), *cells, Dense({}, "relu"), dense(9, hidden, "relu"), dense(2, 9, "linear"))
+    output = Readout(("a", "b"), (), 1, f32([3, 0.7]), f32([20, -1]), (inputs - 1, 0), f32([1.5, 0.5]))
+    return model_of(Network(scaling, stack, output, window))
+
+
+TASKS = {
+    "forecast": lambda cell: random_model(
+        3, 20, 2, cell, targets=(2, 0), horizon=3, interval=0.9, season=5, quirks=True
+    ),
+    "anomaly": lambda cell: random_detector(cell=cell),
+    "classify": lambda cell: random_classifier(cell=cell),
+    "window": lambda cell: random_import(cell=cell),
+}

@@ -14,6 +14,7 @@ ENGINES = {
     "tflite": "edge_lstm.engines.tflite.TfliteStream",
     "onnx": "edge_lstm.engines.onnx.OnnxStream",
     "numpy": "firmware_ref.stream.NumpyStream",
+    "torch": "edge_lstm.engines.batch.TorchStream",
 }
 
 _WORTH_COMPILING = 4000  # steps

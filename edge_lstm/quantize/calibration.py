@@ -81,6 +81,8 @@ class Calibration:
         return replace(self._network, layers=layers, output=output)
 
     def _dense(self, layer: Dense) -> Dense:
+        if not layer.weights:
+            return layer
         return replace(layer, reach=_reach(self._product(layer.weights["weights"]), 4))
 
     def _recurrent(self, layer: Recurrent) -> Recurrent:

@@ -66,6 +66,8 @@ def round_dense(dense: Value, moments: Moments | None = None) -> dict[str, Array
     source = dense.inputs[0].format
     weights, bias = (dense.arrays[name].astype(np.float64) for name in ("weights", "bias"))
     finest = np.abs(weights).max(axis=1) / 127.5 * source.scale / dense.format.scale
+    # A far finer row would gain nothing, and would stop the rows sharing a shift on Cortex-M.
+    finest = np.maximum(finest, finest.max() / 256)
     rung = np.searchsorted(_RATIOS, finest, side="right")
     small_pairs = source.bits == 8
     for careful in (None, moments) if moments else (None,):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -23,6 +24,7 @@ Observer = Callable[[int, float], None]
 _CHECK_EVERY = 40
 _PATIENCE = 12  # checks
 _AVERAGING = 0.02
+_ONE_AT_A_TIME = threading.RLock()  # torch has one generator for all of a process's threads
 
 
 @dataclass(frozen=True)
@@ -39,14 +41,15 @@ def repeatable(settings: Settings) -> Iterator[np.random.Generator]:
         torch.zeros(1, device=device)
     except (RuntimeError, AssertionError) as error:
         raise EdgeLstmError(f"torch cannot use the device {settings.device!r}") from error
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        with torch.random.fork_rng([device] if device.type == "cuda" else []):
-            torch.manual_seed(settings.seed)
-            yield np.random.default_rng(settings.seed)
-    finally:
-        torch.set_num_threads(threads)
+    with _ONE_AT_A_TIME, torch.random.fork_rng([device] if device.type == "cuda" else []):
+        threads = torch.get_num_threads()
+        torch.set_num_threads(1)
+        torch.manual_seed(settings.seed)
+        try:
+            with torch.enable_grad():
+                yield np.random.default_rng(settings.seed)
+        finally:
+            torch.set_num_threads(threads)
 
 
 def new_layers(settings: Settings, inputs: int, rng: np.random.Generator) -> tuple[Recurrent, ...]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -53,8 +54,18 @@ class Job:
     series: Series
     targets: tuple[int, ...]
     classes: tuple[str, ...]
-    split: tuple[float, float, float] | None
+    split: tuple[float, ...] | None
     notes: dict[str, Any]
+
+    @property
+    def fingerprint(self) -> str:
+        """Changes whenever anything that training reads does."""
+        series, records = self.series, self.series.log.records
+        facts = series.log.names, series.cadence, self.targets, self.split, self.notes
+        digest = hashlib.sha256(f"{facts}{series.fingerprint(series.rows)}".encode())
+        digest.update(series.steps.of_row.tobytes() + series.steps.resets.tobytes())
+        digest.update("\n".join(text for column in records.texts for text in column).encode())
+        return digest.hexdigest()
 
     @classmethod
     def read(cls, data: Any, columns: Columns, settings: Settings) -> Job:

@@ -23,7 +23,7 @@ class Settings:
     interval: float = 0.0
     season: int | None = None  # steps in a cycle; None to look for one, 0 for none
     false_alarm_rate: float = 0.002
-    split: tuple[float, float, float] | None = None  # training, validation, test
+    split: tuple[float, ...] | None = None  # training, validation, test
     updates: int | None = None  # None for the task's usual budget
     learning_rate: float = 0.01
     weight_decay: float = 0.1

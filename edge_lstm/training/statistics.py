@@ -7,7 +7,7 @@ import numpy as np
 from firmware_ref import EdgeLstmError
 from firmware_ref.graph import Array
 from firmware_ref.forecast import SEASON_RATE
-from firmware_ref.scaling import Scaling
+from firmware_ref.scaling import Scaling, usable_centre
 
 LONGEST_SOUGHT_SEASON = 400
 _LAGS = 8
@@ -33,7 +33,7 @@ def filled(values: Array) -> Array:
 def fit_scaling(names: tuple[str, ...], truth: Array, resets: Array, markers: Array) -> Scaling:
     columns = [_column_scaling(n, column, resets) for n, column in zip(names, truth.T, strict=True)]
     centre, drift, change_gain, level_gain = np.array(columns, np.float32).T.copy()
-    return Scaling(centre, drift, change_gain, level_gain, markers)
+    return Scaling(usable_centre(centre), drift, change_gain, level_gain, markers)
 
 
 def _column_scaling(name: str, column: Array, resets: Array) -> tuple[float, ...]:
@@ -41,9 +41,7 @@ def _column_scaling(name: str, column: Array, resets: Array) -> tuple[float, ...
     known = column[where].astype(np.float64)
     if len(known) < 2:
         raise EdgeLstmError(f"the column {name!r} has no readings in the training part")
-    # Never exactly 0, so that a centred reading is never subnormal, which some runtimes flush.
     centre = np.clip(known, *np.quantile(known, [0.001, 0.999], method="nearest")).mean()
-    centre = centre if abs(centre) > 2.0**-60 else 2.0**-60
     joined = np.diff(np.searchsorted(resets, where, side="right")) == 0
     changes, lapses = np.diff(known)[joined], np.diff(where)[joined]
     size = spread(changes)

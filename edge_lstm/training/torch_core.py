@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor, nn
 
+from edge_lstm.engines.torch_runner import ELEMENTWISE
 from edge_lstm.quantize.rounding import round_dense, weight_steps
 from firmware_ref.graph import Array, CellSpan, Value, ancestors
 from firmware_ref.network import Trace
@@ -19,16 +20,6 @@ TORCH_NAMES = {
     "hidden_weights": "weight_hh",
     "input_bias": "bias_ih",
     "hidden_bias": "bias_hh",
-}
-_PLAIN: dict[str, Callable[..., Tensor]] = {
-    "add": torch.add,
-    "sub": torch.sub,
-    "mul": torch.mul,
-    "maximum": torch.maximum,
-    "minimum": torch.minimum,
-    "sigmoid": torch.sigmoid,
-    "tanh": torch.tanh,
-    "concat": lambda *parts: torch.cat(parts, -1),
 }
 
 
@@ -121,7 +112,7 @@ class TorchCore(nn.Module):
                 weights, bias = self._array(value, "weights"), self._array(value, "bias")
                 result = nn.functional.linear(inputs[0], weights, bias)
             case _:
-                result = _PLAIN[value.op](*inputs)
+                result = ELEMENTWISE[value.op](*inputs)
         format = value.format
         if self._rounding and (format.bits == 8 or value.op in ("dense", "add")):
             return _rounded(result, format.scale, format.lowest, format.highest)

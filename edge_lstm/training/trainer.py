@@ -13,9 +13,9 @@ from edge_lstm.data.options import ReadOptions
 from edge_lstm.data.timeline import Steps
 from edge_lstm.finishing import Known, finish, over_budget
 from edge_lstm.labels import Examples, split_examples
-from edge_lstm.metrics.forecast import relative_rmse
 from edge_lstm.model import Model
 from edge_lstm.optional import needing
+from edge_lstm.summaries import shortcomings
 from edge_lstm.training.job import Columns, Job, Names, as_names
 from edge_lstm.training.settings import Settings
 from firmware_ref.network import Network
@@ -110,12 +110,4 @@ def tested(model: Model, job: Job) -> Model:
 
 
 def warnings_about(model: Model) -> list[str]:
-    results, found = model.training["results"], [over_budget(model)]
-    ours = results["int8"]
-    for name, baseline in results["baselines"].items():
-        title = name.replace("_", " ")
-        if "rmse" in ours and (ratio := relative_rmse(ours, baseline)) >= 1:
-            found.append(f'the model does not beat "{title}": its error is {ratio - 1:.1%} higher')
-        elif "accuracy" in ours and ours["accuracy"] <= baseline["accuracy"]:
-            found.append(f'the model does not beat always answering the {title}')
-    return [warning for warning in found if warning]
+    return list(filter(None, [over_budget(model), *shortcomings(model.training["results"])]))

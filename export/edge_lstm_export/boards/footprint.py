@@ -7,6 +7,7 @@ from collections import Counter
 
 from edge_lstm_export.boards.catalog import Core
 from edge_lstm_export.c.source import Source
+from firmware_ref.graph import Graph
 
 _CALL = re.compile(r"\b(sf?|vf?)_([a-z]+)\d*\(|\b(for) \(|\b(memcpy|move)\(")
 _KINDS = {"dot": "dot", "sigmoid": "activation", "tanh": "activation", "mul": "mul", "gate": "mul"}
@@ -30,3 +31,22 @@ def predicted_footprint(source: Source, core: Core) -> tuple[int, int]:
     code = sum(prices[kind] * count for kind, count in calls(source, core.isa).items())
     spills = 320 if core.isa in ("dsp", "small") else 1400
     return source.table_bytes[core.isa] + round(code), source.state_bytes + source.scratch_bytes[core.isa] + spills
+
+
+def work(graph: Graph) -> Counter[str]:
+    counts = Counter({"base": 1})
+    for value in (value for value in graph.values if value.inputs and value.op not in ("slice", "oldest")):
+        elements = value.rows * value.size
+        if value.op == "dense":
+            counts[f"{value.inputs[0].format.bits}-bit product"] += elements * value.inputs[0].size
+            counts["row"] += elements
+        elif not value.format.fixed or value.op == "quantize":
+            counts["float"] += elements
+        else:
+            counts[_KINDS.get(value.op, "other")] += elements
+    return counts
+
+
+def predicted_instructions(graph: Graph, core: Core) -> int:
+    prices = _INSTRUCTIONS[core.isa]
+    return round(sum(prices[kind] * count for kind, count in work(graph).items()))

@@ -1,0 +1,3 @@
+from edge_lstm.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Models that were trained elsewhere: each source gives a `Blueprint`, which `importer` checks."""

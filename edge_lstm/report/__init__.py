@@ -1,0 +1,1 @@
+"""`compare --html`: one page that answers "can I ship the int8 model?"."""

@@ -1,0 +1,70 @@
+"""What a model may cost on a board, and what it does cost."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from edge_lstm import probes
+from edge_lstm.detection import with_detector
+from edge_lstm.quantize.rounding import integer_graph
+from edge_lstm.training.job import Job
+from edge_lstm.training.settings import Settings
+from edge_lstm.training.trainer import untrained
+from edge_lstm.verification import Reference, c_source, on_board
+from edge_lstm_export.boards.catalog import board_named
+from edge_lstm_export.boards.footprint import predicted_footprint, predicted_instructions
+from edge_lstm_export.c.harness import COUNTED, WARM_UP
+from edge_lstm_export.c.source import generate
+from edge_lstm_export.c.toolchain import MissingToolError
+from firmware_ref import Model
+from firmware_ref.graph import Graph
+
+
+@dataclass(frozen=True)
+class Cost:
+    flash: int
+    ram: int
+    instructions: int
+
+
+@dataclass(frozen=True)
+class Limits:
+    board: str = "cortex-m4"
+    flash: int | None = None  # bytes
+    ram: int | None = None
+    instructions: int | None = None  # per step
+
+    def allow(self, cost: Cost) -> bool:
+        board = board_named(self.board)
+        pairs = (cost.flash, self.flash), (cost.flash, board.flash), (cost.ram, self.ram), (cost.ram, board.ram)
+        return all(limit is None or used <= limit for used, limit in (*pairs, (cost.instructions, self.instructions)))
+
+    def predicted(self, graph: Graph) -> Cost:
+        core = board_named(self.board).core
+        source = generate(graph, "model", core.instruction_sets[:1])
+        return Cost(*predicted_footprint(source, core), predicted_instructions(graph, core))
+
+    def before_training(self, job: Job, settings: Settings) -> Cost:
+        rng = np.random.default_rng(0)
+        network, _ = untrained(job, settings, rng)
+        for array in network.parameters():  # equal arrays would be stored once, and trained ones differ
+            array += rng.normal(0, 0.1, array.shape)
+        if settings.task == "anomaly":
+            network = with_detector(network, job.series.steps.between(0, 200), job.series.truth[:200])
+        return self.predicted(integer_graph(network.trace().graph))
+
+    def measured(self, model: Model) -> Cost | None:
+        """As compiled and emulated; None without the tools."""
+        board, calm = board_named(self.board), probes.plausible_readings(model, WARM_UP + COUNTED)
+        with suppress(MissingToolError):
+            found = on_board(c_source(model, "model", "int8", board), board, Reference.of(model.graph(), calm), calm)
+            return Cost(found["flash_bytes"], found["ram_bytes"], found["instructions_per_step"])
+        return None
+
+    def widest(self, job: Job, settings: Settings, sizes: tuple[int, ...]) -> int:
+        """How many of the rising hidden `sizes` fit."""
+        return bisect_left(sizes, True, key=lambda n: not self.allow(self.before_training(job, replace(settings, hidden=n))))
