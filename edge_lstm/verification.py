@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -72,11 +72,13 @@ class Reference:
         return sum(int((found != wanted).sum()) for found, wanted in pairs)
 
     def in_stream(self, stream: Stream) -> int:
-        results, states = [], []
-        for row in self.readings:
-            results.append(stream.step(row))
-            states.append(stream.state)
-        return self.differences(np.array(results), {n: np.array([s[n] for s in states]) for n in self.states})
+        steps = [(stream.step(row), *stream.state.values()) for row in self.readings]
+        return self.in_histories([np.array(history) for history in zip(*steps, strict=True)])
+
+    def in_histories(self, histories: Sequence[Array]) -> int:
+        """The result and then each state, at every step, as a runtime returns them."""
+        results, *states = (h.reshape(w.shape) for h, w in zip(histories, [self.results, *self.states.values()], strict=True))
+        return self.differences(results, dict(zip(self.states, states, strict=True)))
 
     def in_run(self, run: Run) -> int:
         return self.differences(run.results, run.states) + bool(run.self_test)

@@ -71,6 +71,8 @@ def kernel(graph: Graph, value: Value) -> Kernel:
             return lambda *parts: np.concatenate(parts, axis=-1)
         case "take":
             return lambda x: x[..., value.arrays["indices"]]
+        case "spread":
+            return lambda x: x.repeat(value.size)
         case "oldest":
             return lambda x: x[0]
         case "retire":

@@ -57,7 +57,7 @@ def _interval(value: Value, inputs: list[Interval]) -> Interval:
             return _spanning(value.arrays["values"])
         case "retire", [x]:
             return Interval(min(x.low, 0), max(x.high, 0))
-        case "slice" | "concat" | "oldest", _:
+        case "slice" | "concat" | "spread" | "oldest", _:
             return Interval(min(x.low for x in inputs), max(x.high for x in inputs))
         case "maximum", [a, b]:
             return Interval(max(a.low, b.low), max(a.high, b.high))

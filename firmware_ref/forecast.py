@@ -11,8 +11,6 @@ from firmware_ref.classifier import softmax
 from firmware_ref.graph import FLOAT, Array, Value
 from firmware_ref.tracing import FEATURE, Sensed, Stack, Tracing, spanning, vector
 
-SEASON_RATE = 1 / 8
-
 
 @dataclass(frozen=True)
 class Forecast:
@@ -29,6 +27,7 @@ class Forecast:
     gain: Array  # a row's unit, in the target's own units
     weights: dict[str, Array]
     reach: float = 32.0
+    season_rate: float = 1 / 8  # the weight of the latest cycle in the profile
 
     @property
     def parts(self) -> tuple[str, ...]:
@@ -57,7 +56,7 @@ class Forecast:
         profile = ops.state("season", self.season * width, FEATURE)
         usual = ops.slice_of(profile, 0, width)
         surprise = ops.sub(ops.take(features, self.targets), usual)
-        learnt = ops.scaled(surprise, np.full(width, SEASON_RATE, np.float32), FEATURE)
+        learnt = ops.scaled(surprise, np.full(width, self.season_rate, np.float32), FEATURE)
         later = ops.slice_of(profile, width, profile.size - width)
         tracing.keep(profile, ops.concat(later, ops.add(usual, learnt)))
         return ops.slice_of(profile, width, min(self.horizon, self.season - 1) * width)

@@ -80,6 +80,8 @@ def _rebuilt(entry: Mapping[str, Any], inputs: list[Value]) -> Value:
             return ops.constant(arrays["values"], format)
         case "slice":
             return ops.slice_of(inputs[0], int(entry["start"]), int(entry["size"]))
+        case "spread":
+            return ops.spread(inputs[0], int(entry["size"]))
         case "take":
             return ops.take(inputs[0], arrays["indices"])
         case "mul":

@@ -87,6 +87,12 @@ def take(x: Value, positions: Sequence[int] | Array) -> Value:
     return _value("take", len(indices), FLOAT, x, arrays={"indices": indices})
 
 
+def spread(x: Value, size: int) -> Value:
+    """One value, `size` times."""
+    require(x.size == x.rows == 1 and x.format.bits >= 16, "spread takes one number")
+    return x if size == 1 else _value("spread", size, x.format, x)
+
+
 def oldest(x: Value) -> Value:
     """Row 0: the window that has seen the most readings."""
     return x if x.rows == 1 else _value("oldest", x.size, x.format, x, rows=1)

@@ -28,7 +28,7 @@ def total(x: Value) -> Value:
 
 
 def tiled(x: Value, size: int) -> Value:
-    return ops.take(x, np.arange(size) % x.size)
+    return ops.spread(x, size) if x.size == 1 else ops.take(x, np.arange(size) % x.size)
 
 
 def first_peak(shortfall: Value, format: Format) -> Value:

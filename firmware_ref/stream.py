@@ -36,7 +36,7 @@ class Stream(ABC):
 
     def step(self, reading: ArrayLike | Mapping[str, float], /) -> Array:
         """Take one number for each input, in order or by name. NaN means missing."""
-        row = self._numbers(reading)
+        row = self._numbers(reading, one=True)
         if row.size != self.graph.readings.size:
             raise self._wrong_width(f"{row.size}")
         return self._advance(row.reshape(1, -1)).reshape(-1)
@@ -93,8 +93,10 @@ class Stream(ABC):
             return bool(value.format.lowest <= array.min() <= array.max() <= value.format.highest)
         return bool(np.isfinite(array).all())
 
-    def _numbers(self, readings: Any) -> Array:
-        if isinstance(readings, Mapping) or hasattr(readings, "columns"):
+    def _numbers(self, readings: Any, *, one: bool = False) -> Array:
+        # A pandas row is labelled by column, but a pandas column is labelled by time.
+        labelled_row = hasattr(readings, "iloc") and readings.index.dtype.kind == "O"
+        if isinstance(readings, Mapping) or hasattr(readings, "columns") or (one and labelled_row):
             readings = self._by_name(readings)
         try:
             with np.errstate(over="ignore"):
@@ -105,9 +107,9 @@ class Stream(ABC):
     def _by_name(self, table: Any) -> Any:
         """The model's own columns of a dict or DataFrame, whose order means nothing."""
         names = self.graph.signature.inputs
-        keys = {str(key): key for key in table}
+        keys = {str(key): key for key in table.keys()}  # noqa: SIM118
         if all(name.isdigit() for name in names) and not set(names) <= set(keys):
-            keys = {str(position): key for position, key in enumerate(table, 1)}
+            keys = {str(position): key for position, key in enumerate(keys.values(), 1)}
         for name in names:
             if name not in keys:
                 raise EdgeLstmError(f"the readings have no {name!r}; they have {list(keys)}")

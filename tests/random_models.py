@@ -8,7 +8,9 @@ from edge_lstm.data.timeline import Steps
 from edge_lstm.detection import with_detector
 from edge_lstm.model import Model
 from edge_lstm.quantize.rounding import integer_graph
-from firmware_ref.cells import CELLS
+from firmware_ref import ops
+from firmware_ref.cells import CELLS, NARROW
+from firmware_ref.graph import GATE, UNIT, Format, Graph, State
 from firmware_ref.classifier import Classifier
 from firmware_ref.forecast import Forecast, Readout
 from firmware_ref.layers import Dense, Recurrent
@@ -118,3 +120,34 @@ TASKS = {
     "classify": lambda cell: random_classifier(cell=cell),
     "window": lambda cell: random_import(cell=cell),
 }
+
+
+def edge_cases(width=64):
+    """A graph whose states show each op, and readings that take it through every int16."""
+    readings = ops.readings(2 * width)
+    x, y = ops.split(ops.quantize(readings, np.full(2 * width, UNIT.scale), UNIT), 2)
+
+    def relabelled(value, scale):
+        """The same integers under another scale."""
+        four = ops.constant(np.full(width, 4, np.int16), Format("four", scale / UNIT.scale / 4))
+        return ops.mul(value, four, Format("other", scale))
+
+    gate = ops.sigmoid(relabelled(y, GATE.scale))
+    shown = [ops.sigmoid(relabelled(x, GATE.scale)), ops.add(x, y), ops.sub(x, y), ops.step(x, UNIT)]
+    shown += [ops.tanh(relabelled(x, GATE.scale * stretch)) for stretch in ops.TANH_STRETCHES]
+    shown += [ops.mul(x, b, Format("product", 2.0 ** (shift - 30))) for b in (gate, y) for shift in (9, 15, 16, 17, 23)]
+    shown.append(narrow := ops.mul(x, y, NARROW))
+    rng = np.random.default_rng(0)
+    for source, shift in ((narrow, 1), (narrow, 5), (x, 1), (x, 12)):
+        signs = np.tile([1, -1], (24, width // 2)) * rng.choice([-1, 1], (24, 1))
+        rows = {"multiplier": rng.integers(1, 8, 24).astype("u1"), "shift": np.full(24, shift, "u1")}
+        shown.append(ops.dense(source, np.int8(127 * signs), rng.integers(-99, 99, 24, np.int32), GATE, **rows))
+    states = tuple(State(ops.state(f"s{k}", v.size, v.format), v) for k, v in enumerate(shown))
+    graph = Graph(readings, ops.dequantize(ops.maximum(x, y), np.ones(width)), states, integer=True)
+
+    every = np.arange(-32768, 32768).reshape(-1, width)
+    corners = rng.choice([-32768, -32767, -16384, -129, -3, -1, 0, 1, 3, 43, 127, 381, 16383, 16384, 32767], (300, 2 * width))
+    ties = rng.integers(-3000, 3000, (20, 2 * width)) + 0.5
+    worst = np.tile([32767, -32768], (2, width)) * [[1], [-1]]
+    worst[:, width:] = 32767
+    return graph, f32(np.vstack([np.hstack([every, rng.permuted(every, axis=0)]), corners, ties, worst]))

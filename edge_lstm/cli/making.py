@@ -165,15 +165,15 @@ def threshold(
 def demo(
     output: Annotated[Path, Option("-o", "--output", help="Where to put its files.")] = Path("edge-lstm-demo"),
 ) -> None:
-    """Train, export and compare on a bundled year of hourly temperatures."""
+    """Train, export and compare on four bundled years of temperatures."""
     from edge_lstm.cli import deploying
 
-    data, model = Path(edge_lstm.__file__).parent / "demo_data" / "seattle_temperatures.csv.gz", output / "seattle.elstm"
-    _log.info("hourly temperatures in Seattle, 2010 (NOAA, public domain), six hours ahead")
-    train(data, model, horizon=6)
+    data, model = Path(edge_lstm.__file__).parent / "demo_data" / "seattle.csv", output / "seattle.elstm"
+    _log.info("forecasting tomorrow's low in Seattle from daily lows and highs (NOAA, public domain)")
+    train(data, model, target=["temp_min"], inputs=["temp_max"])
     for format in ("c", "onnx", "tflite"):
         print()
         deploying.export(str(model), format, output)
     report = output / "report.html"
     edge_lstm.compare(edge_lstm.load(model), data, html=report)
-    print(f"\nwrote {report}\nnext, try: printf '41.2\\n40.9\\n' | edge-lstm stream {model}")
+    print(f"\nwrote {report}\nnext, try: printf '5.0,12.8\\n2.8,10.6\\n' | edge-lstm stream {model}")

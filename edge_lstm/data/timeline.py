@@ -45,7 +45,7 @@ class Steps:
         return len(self.readings)
 
     def segments(self) -> Iterator[slice]:
-        edges = np.unique([0, *self.resets, len(self)]).tolist()
+        edges = sorted({0, *self.resets.tolist(), len(self)})
         return (slice(start, end) for start, end in pairwise(edges))
 
     def replay(self, stream: Stream) -> Array:

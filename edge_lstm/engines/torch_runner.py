@@ -89,6 +89,8 @@ class EagerRunner(Runner):
                 return lambda x: x[..., value.start : value.start + value.size]
             case "take":
                 return lambda x: x[..., arrays["indices"]]
+            case "spread":
+                return lambda x: x.expand(-1, -1, value.size)
             case "oldest":
                 return lambda x: x[:, :1]
             case "retire":

@@ -23,7 +23,7 @@ def _named(graph: Graph) -> dict[str, Value]:
     for value in graph.values:
         if value.format.fixed and value.inputs and (value.op in ("dense", "quantize") or value in afters):
             layer += value.name == "from_input"
-            label = afters.get(value) or (value.name or "dense").replace("_", " ")
+            label = afters.get(value) or (value.name or "dense layer").replace("_", " ")
             label += f", layer {layer}" if value.name.startswith("from_") else ""
             found[label if label not in found else f"{label} {len(found)}"] = value
     return found

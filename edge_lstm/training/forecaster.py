@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -43,10 +43,8 @@ def new_forecaster(
     truth, horizon = series.truth[: parts.validation], settings.horizon
     scaling = statistics.fit_scaling(series.log.names, truth, series.steps.resets, series.markers)
     level, drift = statistics.filled(truth[:, targets]), scaling.drift[list(targets)]
-    season = settings.season
-    if season is None:
-        changes = (np.diff(level, axis=0) - drift) * scaling.change_gain[list(targets)]
-        season = statistics.find_season(changes)
+    seasons = statistics.Seasons((np.diff(level, axis=0) - drift) * scaling.change_gain[list(targets)])
+    season = seasons.period() if settings.season is None else settings.season
 
     steps = _sample(parts.validation)
     trend = np.outer(drift, np.arange(1, horizon + 1)).reshape(-1)
@@ -61,6 +59,7 @@ def new_forecaster(
     if season and horizon > 1:
         head["season_weights"] = np.zeros((rows, min(horizon, season - 1) * len(targets)), "f4")
     output = Forecast(targets, horizon, settings.interval, season, gain.astype("f4"), head)
+    output = replace(output, season_rate=seasons.rate(season)) if season else output
     width = scaling.width + len(targets) * bool(season)
     return Network(scaling, new_layers(settings, width, rng), output)
 

@@ -117,6 +117,8 @@ class _Translation:
                 return self.node("Concat", *inputs, axis=1)
             case "take":
                 return self.node("Gather", x, value.arrays["indices"], axis=1)
+            case "spread":
+                return self.node("Expand", x, np.array([1, value.size]))
             case "oldest":
                 return self.node("Gather", x, np.array([0]), axis=0)
             case "retire":

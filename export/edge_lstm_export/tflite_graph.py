@@ -121,6 +121,8 @@ class _Translation:
                 return self._concat(inputs)
             case "take", [x]:
                 return self._op("GATHER", x, _constant(value.arrays["indices"]), out=out)
+            case "spread", [x]:
+                return self._op("ADD", x, self._filled(0, out), out=out)
             case "oldest", [x]:
                 return self._sliced(x, (0, 0), (1, value.size))
             case "retire", [x]:

@@ -165,6 +165,8 @@ class TritonSource:
             return self._get(value.inputs[0], offset + value.start)
         if value.op == "constant":
             return self._constant(value.arrays["values"], offset)
+        if value.op == "spread":
+            return self._load(value.inputs[0], 0, 1, f"{self._lane} * 0")
         exact = self._dense(value, offset) if value.op == "dense" else self._elementwise(value, offset)
         if value.format.fixed and value.op in ("dense", "add", "sub", "mul"):
             exact = f"tl.minimum(tl.maximum({exact}, {value.format.lowest}), {value.format.highest})"

@@ -9,17 +9,19 @@ from edge_lstm_export.boards.catalog import Core
 from edge_lstm_export.c.source import Source
 from firmware_ref.graph import Graph
 
-_CALL = re.compile(r"\b(sf?|vf?)_([a-z]+)\d*\(|\b(for) \(|\b(memcpy|move)\(")
-_KINDS = {"dot": "dot", "sigmoid": "activation", "tanh": "activation", "mul": "mul", "gate": "mul"}
-# Bytes of code for each call in the generated step, fitted to GCC 12 at -O2 and then rounded up.
-_CODE_BYTES: dict[str, dict[str, float]] = {}
+_CALL = re.compile(r"\b([sv]f?)_([a-z]+\d*)\(|\b(for) \(|\b(memcpy|move)\(")
+_KINDS = {"sigmoid": "activation", "tanh": "activation", "mul": "mul", "gate": "mul", "rescale": "row", "scaled": "row"}
+_KINDS |= {name: name for name in ("dot8", "dot16", "dot")} | {"prepare8": "loop", "prepare16": "loop"}
+_LINKED_ONCE = ("_div", "move", "_equal")  # routines from the C library
+_CODE_BYTES = {}
 
 
 def calls(source: Source, isa: str) -> Counter[str]:
-    counts = Counter({"base": 1})
-    for family, name, loop, copy in _CALL.findall(source.statements[isa]):
-        if family.endswith("f"):
-            counts["float dot" if name == "dot" else "float activation" if name in ("sigmoid", "tanh") else "float"] += 1
+    statements = source.statements[isa]
+    counts = Counter({"base": 1, **{name: int(f"{name}(" in statements) for name in _LINKED_ONCE}})
+    for family, name, loop, copy in _CALL.findall(statements):
+        if family.endswith("f") and source.graph.integer:
+            counts["float"] += 1
         else:
             counts["loop" if loop else "copy" if copy else _KINDS.get(name, "other")] += 1
     return counts

@@ -159,6 +159,10 @@ class LoopWriter:
             return self._get(value.inputs[0], offset + value.start)
         if value.op == "constant":
             return self._constant(value.arrays["values"], offset, value)
+        if value.op == "spread":
+            source = viewed(value.inputs[0])
+            one = f"*({self.buffers[source.value].at(source.offset, 1)})"
+            return self._define(value, offset, f"{self.span.lanes.prefix}_splat({one})")
         inputs = [self._get(source, offset) for source in value.inputs]
         return self._define(value, offset, self._expression(value, offset, inputs))
 
@@ -172,6 +176,7 @@ class LoopWriter:
             low, high = (literal(np.float32(end)) for end in arithmetic.clamp_range(graph, value))
             return f"{p}_clamp({product}, {low}, {high})"
         if op == "step":
+            op = "if_positive"  # NAME_step is taken
             inputs.append(str(ops.step_height(value)) if graph.integer else "1.0f")
         if not graph.is_integer(value):
             return f"{p}_{op}({', '.join(inputs)})"

@@ -17,6 +17,7 @@ from firmware_ref.graph import MASK, Graph, Value
 SOURCES = ("readings", "state")
 COPIES = ("concat", "take", "retire")
 VIEWS = ("slice", "oldest")
+_MOST_COPIES = 4  # of a value in one loop: a cell's gates
 
 
 class Phase(IntEnum):
@@ -61,7 +62,7 @@ class Plan:
         self.graph = graph
         self.stored = self._needed_whole() | (self._products() if products_apart else set())
         self.tasks = self._schedule()
-        while repeated := self._computed_twice():
+        while repeated := self._computed_too_often():
             self.stored.add(repeated)
             self.tasks = self._schedule()
 
@@ -77,7 +78,7 @@ class Plan:
             if value is not target:
                 yield use
             if value is target or value not in self.stored:
-                whole = use.whole or value.op in ("dense", "oldest", *COPIES)
+                whole = use.whole or value.op in ("dense", "spread", "oldest", *COPIES)
                 pending += [Use(source, use.offset + value.start, whole) for source in value.inputs]
 
     def _needed_whole(self) -> set[Value]:
@@ -86,7 +87,7 @@ class Plan:
         for value in graph.values:
             if value.op in ("quantize", *SOURCES, *COPIES):
                 whole.append(value)
-            if value.op in ("dense", "dequantize", "oldest", *COPIES):
+            if value.op in ("dense", "dequantize", "spread", "oldest", *COPIES):
                 whole += value.inputs
             # What all the windows share is computed once.
             whole += [v for v in value.inputs if v.rows < value.rows and v.op != "constant"]
@@ -126,13 +127,16 @@ class Plan:
                 groups.setdefault((phase, stage[value], 1, *_extent(value)), []).append(value)
         return [Task(Phase(key[0]), tuple(groups[key])) for key in sorted(groups)]
 
-    def _computed_twice(self) -> Value | None:
+    def _computed_too_often(self) -> Value | None:
         counts = Counter(
             use
             for task in self.tasks
             for use in {use for target in task.targets for use in self.uses(target)}
         )
         repeated = {use.value for use, count in counts.items() if count > 1} - self.stored
+        # A reduction tree would otherwise unfold into one copy of its operand for each leaf.
+        copies = Counter(use.value for use in counts)
+        repeated |= {value for value, count in copies.items() if count > _MOST_COPIES} - self.stored
         for value in reversed(self.graph.values):
             if value in repeated and value.op not in ("constant", *VIEWS) and value.format != MASK:
                 return value

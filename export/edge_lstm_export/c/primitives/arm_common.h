@@ -20,7 +20,7 @@ typedef int32x4_t v_sum;
 
 #define v_saturate8(x) v_maximum(v_minimum(x, v_splat(127)), v_splat(-128))
 
-#define v_step(x, height) vmulq_n_s16(v_minimum(v_maximum(x, v_splat(0)), v_splat(1)), height)
+#define v_if_positive(x, height) vmulq_n_s16(v_minimum(v_maximum(x, v_splat(0)), v_splat(1)), height)
 
 #define v_zero() vdupq_n_s32(0)
 

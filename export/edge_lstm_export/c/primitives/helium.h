@@ -33,7 +33,7 @@ typedef const int16_t *v_operand16;
 {% endfor %}
 {% endfor %}
         ".endr\n\tvmov %q[s][2], %q[s][0], %[a], %[c]\n\tvmov %q[s][3], %q[s][1], %[b], %[d]" \
-        : [a] "=&Te"(a), [b] "=&Te"(b), [c] "=&Te"(c), [d] "=&Te"(d), [x] "+r"(next_x), [w] "+r"(next_w), [s] "=w"(sums) \
+        : [a] "=&Te"(a), [b] "=&Te"(b), [c] "=&Te"(c), [d] "=&Te"(d), [x] "+r"(next_x), [w] "+l"(next_w), [s] "=w"(sums) \
         : [more] "i"((count) / {{ lanes }} - 1) : "q0", "q1", "memory"); \
     sums; \
 })

@@ -141,6 +141,6 @@ typedef uint32x4_t vf_mask;
 
 #define vf_select vbslq_f32
 
-#define vf_step(x, height) vf_select(vcgtq_f32(x, vf_zero()), vf_splat(height), vf_zero())
+#define vf_if_positive(x, height) vf_select(vcgtq_f32(x, vf_zero()), vf_splat(height), vf_zero())
 
 {{ activations("vf") }}

@@ -35,7 +35,7 @@ static INLINE s_value s_maximum(s_value a, s_value b) { return a > b ? a : b; }
 
 static INLINE s_value s_minimum(s_value a, s_value b) { return a < b ? a : b; }
 
-static INLINE s_value s_step(s_value x, int16_t height) { return x > 0 ? height : 0; }
+static INLINE s_value s_if_positive(s_value x, int16_t height) { return x > 0 ? height : 0; }
 
 /* Taking the sign of 0 as +1 changes no result. */
 static INLINE s_value s_mul(s_value a, s_value b, int shift)
@@ -134,7 +134,7 @@ static INLINE sf_value sf_maximum(sf_value a, sf_value b) { return a > b ? a : b
 
 static INLINE sf_value sf_minimum(sf_value a, sf_value b) { return a < b ? a : b; }
 
-static INLINE sf_value sf_step(sf_value x, float height) { return x > 0 ? height : 0.0f; }
+static INLINE sf_value sf_if_positive(sf_value x, float height) { return x > 0 ? height : 0.0f; }
 
 static INLINE sf_value sf_clamp(sf_value x, float low, float high)
 {

@@ -25,7 +25,7 @@ typedef __m{{ bits }}i v_operand16;
 
 #define v_minimum {{ mm }}_min_epi16
 
-#define v_step(x, height) {{ mm }}_mullo_epi16(v_minimum(v_maximum(x, v_zero()), v_splat(1)), v_splat(height))
+#define v_if_positive(x, height) {{ mm }}_mullo_epi16(v_minimum(v_maximum(x, v_zero()), v_splat(1)), v_splat(height))
 
 #define v_saturate8(x) v_maximum(v_minimum(x, v_splat(127)), v_splat(-128))
 

@@ -29,7 +29,7 @@ typedef __m256 vf_mask;
 
 #define vf_minimum _mm256_min_ps
 
-#define vf_step(x, height) _mm256_and_ps(_mm256_cmp_ps(x, vf_zero(), _CMP_GT_OQ), vf_splat(height))
+#define vf_if_positive(x, height) _mm256_and_ps(_mm256_cmp_ps(x, vf_zero(), _CMP_GT_OQ), vf_splat(height))
 
 #define vf_zero _mm256_setzero_ps
 
