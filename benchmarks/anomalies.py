@@ -34,7 +34,7 @@ def _streamed(frame: pd.DataFrame, training_rows: int, updates: int | None) -> t
 def _nab_file(name: str, spans: list[list[str]], updates: int | None) -> tuple[Array, Array, Any]:
     frame = pd.read_csv(data("anomaly", "NAB", "data", name))
     times = pd.to_datetime(frame["timestamp"])
-    windows = [np.flatnonzero(times.between(*map(pd.Timestamp, span)))[[0, -1]] for span in spans]
+    windows = [np.flatnonzero(times.between(first, last))[[0, -1]] for first, last in spans]
     return *_streamed(frame, nab_score.probation(len(frame)), updates), windows
 
 
@@ -58,7 +58,9 @@ def nab_row(updates: int | None) -> dict[str, float]:
     return {
         "best threshold": float(nab_score.sweep(files(lambda r: r[:, 0]))[1].max()),
         "no labels: score above 0.5": nab_score.score_of(files(lambda r: r[:, 0] > 0.5)),
-        "no labels: start of each alarm": nab_score.score_of(files(lambda r: np.diff(r[:, 1], prepend=0) > 0)),
+        "no labels: start of each alarm": nab_score.score_of(
+            files(lambda r: np.diff(r[:, 1], prepend=0) > 0)
+        ),
         "no labels: every alarmed row": nab_score.score_of(files(lambda r: r[:, 1])),
         "rows alarmed, %": 100 * float(np.concatenate([r[0][:, 1] for r in runs]).mean()),
         "float and int8 agree, %": _agreement(runs),

@@ -43,10 +43,14 @@ def main() -> None:
     jobs = [(*sets, settings | {"seed": s}) for *sets, settings in tasks.values() for s in _SEEDS]
     accuracies = np.reshape(in_parallel(_accuracy, jobs), (len(tasks), len(_SEEDS), 2))
     rows = [
-        {"task": name, "float, %": f"{runs[:, 0].mean():.2f}", "int8, %": f"{runs[:, 1].mean():.2f}",
-         "worst seed, %": f"{runs[:, 1].min():.2f}"}
+        {
+            "task": name,
+            "float, %": f"{runs[:, 0].mean():.2f}",
+            "int8, %": f"{runs[:, 1].mean():.2f}",
+            "worst seed, %": f"{runs[:, 1].min():.2f}",
+        }
         for name, runs in zip(tasks, 100 * accuracies, strict=True)
-    ]  # fmt: skip
+    ]
     record("classifiers", rows)
 
 

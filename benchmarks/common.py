@@ -54,7 +54,9 @@ def in_parallel(work: Callable[..., T], jobs: Sequence[tuple[Any, ...]]) -> list
 def _cell(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3g}"
-    return "not measured" if value is None else f"{value:,}" if isinstance(value, int) else str(value)
+    return (
+        "not measured" if value is None else f"{value:,}" if isinstance(value, int) else str(value)
+    )
 
 
 def markdown(rows: Sequence[Row]) -> str:
@@ -72,4 +74,6 @@ def record(name: str, rows: Sequence[Row]) -> None:
     path = RESULTS / f"{slug}.json"
     tables = json.loads(path.read_text())["tables"] if path.exists() else {}
     RESULTS.mkdir(exist_ok=True)
-    path.write_text(json.dumps({"machine": machine, "tables": tables | {name: rows}}, indent=1) + "\n")
+    path.write_text(
+        json.dumps({"machine": machine, "tables": tables | {name: rows}}, indent=1) + "\n"
+    )

@@ -25,7 +25,9 @@ def _over_last(results: dict[str, Any], metrics: dict[str, float]) -> float:
     return float(metrics["rmse"] / results["baselines"]["same_as_last"]["rmse"])
 
 
-def series_rows(runs: list[dict[str, Any]], intervals: list[dict[str, Any]]) -> list[dict[str, Any]]:
+def series_rows(
+    runs: list[dict[str, Any]], intervals: list[dict[str, Any]]
+) -> list[dict[str, Any]]:
     rows: list[dict[str, Any]] = [
         {
             "series": f"{file.split('.')[0][:14]}, {SERIES[file]}",
@@ -61,7 +63,9 @@ def main() -> None:
     cells = [
         {
             "cell": cell,
-            "int8 over last, geometric mean": geometric_mean(_over_last(r, r["int8"]) for r in runs),
+            "int8 over last, geometric mean": geometric_mean(
+                _over_last(r, r["int8"]) for r in runs
+            ),
             "worst series": max(_over_last(r, r["int8"]) for r in runs),
             "int8 over float, mean %": float(np.mean([100 * r["loss"] for r in runs])),
             "worst %": max(100 * r["loss"] for r in runs),

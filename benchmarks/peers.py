@@ -90,7 +90,9 @@ def dynamic_int8(content: bytes) -> bytes:
     logging.disable(logging.WARNING)  # it advises pre-processing, which this graph does not need
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "int8.onnx"
-        onnx_runtime("onnxruntime.quantization").quantize_dynamic(onnx.load_from_string(content), path)
+        onnx_runtime("onnxruntime.quantization").quantize_dynamic(
+            onnx.load_from_string(content), path
+        )
         logging.disable(logging.NOTSET)
         return path.read_bytes()
 
@@ -144,19 +146,18 @@ def tflite_call(content: bytes, reading: Array) -> Call:
     return call
 
 
-def torch_call(shape: Shape, readings: Array, device: str = "cpu", half: bool = False) -> Call:
+def torch_call(shape: Shape, readings: Array) -> Call:
     """torch has no peephole or coupled cell; those get its LSTM."""
     kind = {"gru": torch.nn.GRU, "rnn": torch.nn.RNN}.get(shape.cell, torch.nn.LSTM)
-    dtype = torch.float16 if half else torch.float32
-    stack = kind(shape.inputs, shape.hidden, shape.layers).to(device, dtype).eval()
-    head = torch.nn.Linear(shape.hidden, 1).to(device, dtype)
-    x, state = torch.from_numpy(readings).to(device, dtype), None
+    stack = kind(shape.inputs, shape.hidden, shape.layers).eval()
+    head = torch.nn.Linear(shape.hidden, 1)
+    x, state = torch.from_numpy(readings), None
 
     @torch.inference_mode()
     def call() -> object:
         nonlocal state
         y, state = stack(x, state)
-        return head(y).cpu()
+        return head(y)
 
     return call
 

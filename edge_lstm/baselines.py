@@ -9,8 +9,8 @@ import numpy as np
 
 from edge_lstm.series import Series
 from edge_lstm.training.statistics import filled, spread
-from firmware_ref.graph import Array
 from firmware_ref.forecast import Forecast, Readout
+from firmware_ref.graph import Array
 
 RIDGE_LAGS = 96
 _PENALTIES = (1e-5, 1e-3, 1e-2, 1e-1, 1.0, 10.0)  # per row, on standardised lags
@@ -25,7 +25,9 @@ def _lags(level: Array, steps: Array, of_changes: bool) -> tuple[Array, Array]:
     return lags, history[:, :1] * of_changes
 
 
-def fit_baselines(series: Series, output: Forecast | Readout, validation: int, test: int) -> dict[str, Any]:
+def fit_baselines(
+    series: Series, output: Forecast | Readout, validation: int, test: int
+) -> dict[str, Any]:
     """Ridge on each target's own past; validation picks the penalty, and levels or changes."""
     levels = np.nan_to_num(filled(series.truth[:test, output.targets]))
     ridges = []
@@ -40,10 +42,14 @@ def fit_baselines(series: Series, output: Forecast | Readout, validation: int, t
     return {"ridge": ridges, "season": output.season or _likely_season(series, levels[:validation])}
 
 
-def _best_ridge(level: Array, training: tuple[Array, Array], validation: tuple[Array, Array]) -> dict[str, Any]:
+def _best_ridge(
+    level: Array, training: tuple[Array, Array], validation: tuple[Array, Array]
+) -> dict[str, Any]:
     candidates = []
     for of_changes in (True, False):
-        (x, base), (checked, checked_base) = (_lags(level, s, of_changes) for s, _ in (training, validation))
+        (x, base), (checked, checked_base) = (
+            _lags(level, s, of_changes) for s, _ in (training, validation)
+        )
         y = training[1] - base
         usable = ~np.isnan(y).all(axis=1)
         x, y = (x[usable], filled(y[usable].T).T) if usable.any() else (x, np.zeros_like(y))
@@ -51,7 +57,9 @@ def _best_ridge(level: Array, training: tuple[Array, Array], validation: tuple[A
         x = x - x_mean
         gram, cross, scale = x.T @ x, x.T @ (y - y_mean), len(x) * (spread(x[:, 0]) or 1) ** 2
         for penalty in _PENALTIES:
-            weights = np.linalg.lstsq(gram + penalty * scale * np.eye(RIDGE_LAGS), cross, rcond=None)[0]
+            weights = np.linalg.lstsq(
+                gram + penalty * scale * np.eye(RIDGE_LAGS), cross, rcond=None
+            )[0]
             bias = y_mean - x_mean @ weights
             error = np.nansum((checked @ weights + bias + checked_base - validation[1]) ** 2)
             candidates.append((error, {"of_changes": of_changes, "weights": weights, "bias": bias}))
@@ -69,7 +77,9 @@ def _likely_season(series: Series, levels: Array) -> int:
 
 
 class Baselines:
-    def __init__(self, series: Series, output: Forecast | Readout, fitted: Mapping[str, Any]) -> None:
+    def __init__(
+        self, series: Series, output: Forecast | Readout, fitted: Mapping[str, Any]
+    ) -> None:
         self._levels = filled(series.truth[:, output.targets])
         self._horizon, self._fitted = output.horizon, fitted
 

@@ -50,7 +50,9 @@ def compare(
     truth = None
     if model.task == "classify":
         column = labels or model.training.get("label") or names.CLASS
-        series = Series.for_model(model, data, read, (column, sequence_column(model))).as_sequences()
+        series = Series.for_model(
+            model, data, read, (column, sequence_column(model))
+        ).as_sequences()
         if series.log.text_names[0] is None:
             raise EdgeLstmError("say which column holds the labels, with --labels")
     elif labels is None:

@@ -131,6 +131,7 @@ def _ranges(rising: Array, width: int, trending: Array) -> dict[str, Any]:
     sides = np.stack([rising, -rising], axis=1)
     normal = ordinary_rows((sides / usual_range(rising, 0.02))[..., ~off].max(axis=(1, 2)) > _GROSS)
     trust = np.array([_TRUST.get(kind, 1) for kind in kinds])
+    trust = np.array([trust, trust > 0])  # the doubt is only about a rise
     sensitivity = ~off * trust / usual_range(rising[normal], 0.001)
     record, margin = sides.max(axis=0), np.array([_MARGINS[kind] for kind in kinds])
     least = margin * np.maximum(record.sum(axis=0), np.where(stuck, 1, 1 / 16))
@@ -165,7 +166,9 @@ def score_tail(scores: Array) -> dict[str, Any]:
 
 def threshold_for(tail: Mapping[str, Any], false_alarm_rate: float) -> float:
     if not 0 < false_alarm_rate <= 0.5:
-        raise EdgeLstmError(f"a false-alarm rate is above 0 and at most 0.5, not {false_alarm_rate}")
+        raise EdgeLstmError(
+            f"a false-alarm rate is above 0 and at most 0.5, not {false_alarm_rate}"
+        )
     level = np.interp(np.log(false_alarm_rate), np.log(tail["rates"]), tail["levels"])
     level += tail["decay"] * max(np.log(tail["rates"][0] / false_alarm_rate), 0)  # exponential tail
     return float(np.tanh(max(level, 0.25) / SCORE_SPREAD) / 2)

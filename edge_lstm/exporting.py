@@ -44,9 +44,15 @@ class Export:
             self.notes.append(f"not checked in {where}: {error}")
             return False
         if differences:
-            raise EdgeLstmError(f"{differences:,} values differ from the reference in {where}; nothing was written")
+            raise EdgeLstmError(
+                f"{differences:,} values differ from the reference in {where}; nothing was written"
+            )
         steps = f"{len(reference.readings):,} steps with spikes and missing readings"
-        same = "every output and state value identical" if reference.graph.integer else "outputs within rounding"
+        same = (
+            "every output and state value identical"
+            if reference.graph.integer
+            else "outputs within rounding"
+        )
         self.checks.append(f"{where}: {same} to firmware_ref, over {steps}")
         return True
 
@@ -76,7 +82,9 @@ def export(
         contents = _c(model, c_source(model, name, precision, target), target, reference, done)
     elif format == "onnx":
         contents = {f"{name}.onnx": (content := onnx_bytes(graph))}
-        done.check("ONNX Runtime", reference, lambda: reference.in_stream(OnnxStream(graph, content)))
+        done.check(
+            "ONNX Runtime", reference, lambda: reference.in_stream(OnnxStream(graph, content))
+        )
     else:
         contents = _tflite(graph, name, target, reference, done)
     paths = {Path(folder) / file: content for file, content in contents.items()}
@@ -88,8 +96,14 @@ def export(
 
 def _spare_own_files(paths: dict[Path, bytes]) -> None:
     for path, content in paths.items():
-        if _MARK in content[:300].lower() and path.is_file() and _MARK not in path.read_bytes()[:300].lower():
-            raise EdgeLstmError(f"{path} exists and is not an export; choose another folder or --name")
+        if (
+            _MARK in content[:300].lower()
+            and path.is_file()
+            and _MARK not in path.read_bytes()[:300].lower()
+        ):
+            raise EdgeLstmError(
+                f"{path} exists and is not an export; choose another folder or --name"
+            )
 
 
 def _encoded(texts: dict[str, str]) -> dict[str, bytes]:
@@ -101,7 +115,9 @@ def _refuse_if_too_big(board: Board, flash: int, ram: int) -> None:
         raise EdgeLstmError(f"{problem}; train with a smaller --hidden, or use `edge-lstm search`")
 
 
-def _tflite(graph: Graph, name: str, board: Board | None, reference: Reference, done: Export) -> dict[str, bytes]:
+def _tflite(
+    graph: Graph, name: str, board: Board | None, reference: Reference, done: Export
+) -> dict[str, bytes]:
     content = write_tflite(graph)
     done.check("LiteRT", reference, lambda: reference.in_stream(TfliteStream(graph, content)))
     done.notes.append(f"operators: {', '.join(operator_names(graph))}")
@@ -109,13 +125,20 @@ def _tflite(graph: Graph, name: str, board: Board | None, reference: Reference, 
         return {f"{name}.tflite": content}
     arena = packages.arena_bytes(graph)
     _refuse_if_too_big(board, len(content), arena)
-    done.notes.append(f"TFLite Micro needs its own code, the model in flash, and an arena of {arena:,} bytes")
+    done.notes.append(
+        f"TFLite Micro needs its own code, the model in flash, and an arena of {arena:,} bytes"
+    )
     return {f"{name}.tflite": content} | _encoded(packages.micro_files(graph, name, content))
 
 
-def _c(model: Model, source: Source, board: Board | None, reference: Reference, done: Export) -> dict[str, bytes]:
+def _c(
+    model: Model, source: Source, board: Board | None, reference: Reference, done: Export
+) -> dict[str, bytes]:
     if board is None:
-        done.notes.append(f"{source.table_bytes['portable']:,} bytes of constants, {source.state_bytes:,} of state")
+        done.notes.append(
+            f"{source.table_bytes['portable']:,} bytes of "
+            f"constants, {source.state_bytes:,} of state"
+        )
         _check_on_host(source, reference, done)
         return _encoded(source.files)
 
@@ -148,13 +171,20 @@ def _check_on_host(source: Source, reference: Reference, done: Export) -> None:
 
     best = next(isa for isa in toolchain.runnable_instruction_sets() if isa in WORKSTATION)
     plain = (f"-D{source.name.upper()}_PORTABLE",)
-    if done.check("C compiled here", reference, lambda: run(plain)) and best.headers and best.name in source.table_bytes:
+    if (
+        done.check("C compiled here", reference, lambda: run(plain))
+        and best.headers
+        and best.name in source.table_bytes
+    ):
         done.check(f"C compiled here for {best.name}", reference, lambda: run(best.flags))
 
 
 def open_exported(model: Model, path: Path) -> Stream:
     """An .onnx or .tflite export of `model`, in either precision."""
-    kinds: dict[str, Callable[[Graph, bytes], Stream]] = {".onnx": OnnxStream, ".tflite": TfliteStream}
+    kinds: dict[str, Callable[[Graph, bytes], Stream]] = {
+        ".onnx": OnnxStream,
+        ".tflite": TfliteStream,
+    }
     if path.suffix.lower() not in kinds:
         raise EdgeLstmError(f"{path} is neither .onnx nor .tflite")
     for precision in ("int8", "float32"):

@@ -1,4 +1,4 @@
-"""From a float network to a model: quantize it, set its threshold, and note what it was made from."""
+"""From a float network to a model: quantize it, set its threshold, and note its origin."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+import firmware_ref
 from edge_lstm import detection
 from edge_lstm.baselines import fit_baselines
 from edge_lstm.data.markers import without_markers
@@ -41,7 +42,7 @@ class Known:
 
     def at_checked(self, replay: Callable[[Steps], Array]) -> Array:
         start = max(int(self.checked[0]) - _WARM_UP, 0)
-        return replay(self.steps.between(start, len(self.steps)))[self.checked - start]
+        return np.asarray(replay(self.steps.between(start, len(self.steps)))[self.checked - start])
 
     def results(self, graph: Graph) -> Array:
         return self.at_checked(lambda steps: steps.replay(quickest_for(graph, len(steps))))
@@ -72,7 +73,9 @@ def _rounding_loss(network: Network, known: Known) -> Loss:
     if isinstance(output, Detector):  # its errors are scaled so that the largest is 1
         negligible = np.full(len(output.targets), 0.05)
     else:
-        negligible = np.array([spread(np.diff(known.series.truth[: len(known.steps), k])) for k in output.targets])
+        negligible = np.array(
+            [spread(np.diff(known.series.truth[: len(known.steps), k])) for k in output.targets]
+        )
         negligible = negligible / 100 + 1e-30
     return lambda graph: forecast.rounding_loss(errors, known.errors(graph, network), negligible)
 
@@ -87,7 +90,11 @@ def finish(network: Network, known: Known, settings: Settings, notes: dict[str, 
     notes = notes | {
         "cadence": asdict(series.cadence),
         "range": [np.nanmin(truth, axis=0), np.nanmax(truth, axis=0)],
-        "quantization": {"method": quantized.method, "loss": quantized.loss, "budget": settings.max_loss},
+        "quantization": {
+            "method": quantized.method,
+            "loss": quantized.loss,
+            "budget": settings.max_loss,
+        },
     }
     if isinstance(output, Detector):
         scores = steps.replay(quickest_for(graph, len(steps)))[np.unique(steps.of_row), 0]
@@ -95,14 +102,16 @@ def finish(network: Network, known: Known, settings: Settings, notes: dict[str, 
         threshold = detection.threshold_for(tail, settings.false_alarm_rate)
         network, graph = detection.with_threshold(network, graph, threshold)
         if tail["left_out"]:
-            _log.info("%d training rows look anomalous, and did not set the threshold", tail["left_out"])
+            _log.info(
+                "%d training rows look anomalous, and did not set the threshold", tail["left_out"]
+            )
     elif not isinstance(output, Classifier) and output.targets:
         notes["baselines"] = fit_baselines(series, output, int(known.checked[0]) + 1, len(steps))
     notes["warm_up"] = warm_up_steps(network, graph, steps)
     return Model(series.log.names, network, graph, notes)
 
 
-def over_budget(model: Model) -> str | None:
+def over_budget(model: firmware_ref.Model) -> str | None:
     """A warning, if no remedy brought int8 close enough to float."""
     record = model.training.get("quantization")
     if not record or record["loss"] <= record["budget"]:

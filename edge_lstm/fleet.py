@@ -42,18 +42,34 @@ def devices(data: Any, group_by: str | None, columns: Columns, settings: Setting
     if group_by:
         log = read_log(data, columns.request(settings.task, group_by))
         keys = log.records.texts[-1]
-        log = replace(log, records=replace(log.records, texts=log.records.texts[:-1]), text_names=log.text_names[:-1])
-        return {key: partial(_group_job, log, keys, key, columns, settings) for key in sorted(set(keys) - {""})}
-    files = sorted(p for p in Path(data).iterdir() if p.suffix.lower() in _LOGS and not p.name.startswith((".", "~")))
+        log = replace(
+            log,
+            records=replace(log.records, texts=log.records.texts[:-1]),
+            text_names=log.text_names[:-1],
+        )
+        return {
+            key: partial(_group_job, log, keys, key, columns, settings)
+            for key in sorted(set(keys) - {""})
+        }
+    files = sorted(
+        p
+        for p in Path(data).iterdir()
+        if p.suffix.lower() in _LOGS and not p.name.startswith((".", "~"))
+    )
     if not files:
         raise EdgeLstmError(f"{data} holds no logs ({', '.join(_LOGS)})")
     stems = [path.stem for path in files]
-    return {p.stem if stems.count(p.stem) == 1 else p.name: partial(Job.read, p, columns, settings) for p in files}
+    return {
+        p.stem if stems.count(p.stem) == 1 else p.name: partial(Job.read, p, columns, settings)
+        for p in files
+    }
 
 
 def _group_job(log: Log, keys: Any, key: str, columns: Columns, settings: Settings) -> Job:
     own = log.only(keys == key)
-    return Job.of(own.only(slice(None, None, -1)) if newest_first(own.records) else own, columns, settings)
+    return Job.of(
+        own.only(slice(None, None, -1)) if newest_first(own.records) else own, columns, settings
+    )
 
 
 def _file_name(device: str) -> str:
@@ -81,7 +97,9 @@ def _up_to_date(path: Path, recipe: str) -> Model | None:
 
 
 def _recipe(job: Job, make: partial[Model]) -> str:
-    return hashlib.sha256(f"{job.fingerprint}{make.func.__name__}{make.args}".encode()).hexdigest()[:32]
+    return hashlib.sha256(f"{job.fingerprint}{make.func.__name__}{make.args}".encode()).hexdigest()[
+        :32
+    ]
 
 
 def _saved(model: Model, recipe: str, path: Path) -> Model:
@@ -90,7 +108,9 @@ def _saved(model: Model, recipe: str, path: Path) -> Model:
     return model
 
 
-def one_each(fleet: Devices, make: partial[Model], folder: Path, workers: Workers) -> Iterator[Member]:
+def one_each(
+    fleet: Devices, make: partial[Model], folder: Path, workers: Workers
+) -> Iterator[Member]:
     """Yields each device as it is settled. A device that fails does not stop the others."""
     settled: list[Member] = []
     folded = [name.lower() for name in fleet]
@@ -113,14 +133,22 @@ def one_each(fleet: Devices, make: partial[Model], folder: Path, workers: Worker
         if error := future.exception():
             settled.append(Member(name, str(error).partition("\n")[0] or type(error).__name__))
         else:
-            settled.append(Member(name, "trained", _saved(future.result(), recipe, path).training["results"], path))
+            settled.append(
+                Member(
+                    name, "trained", _saved(future.result(), recipe, path).training["results"], path
+                )
+            )
         yield from settled
         settled.clear()
     yield from settled
 
 
 def one_for_all(
-    fleet: Devices, make: partial[Model], settings: Settings, path: Path, run: Callable[[Job], Model]
+    fleet: Devices,
+    make: partial[Model],
+    settings: Settings,
+    path: Path,
+    run: Callable[[Job], Model],
 ) -> Iterator[Member]:
     """`make` says what is being made, and `run` makes it."""
     jobs: dict[str, Job] = {}
@@ -137,23 +165,32 @@ def one_for_all(
     joint, cadence = _joined(list(jobs.values()), settings)
     if not (model := _up_to_date(path, recipe := _recipe(joint, make))):
         model = run(joint)
-        model = _saved(replace(model, training={**model.training, "cadence": vars(cadence)}), recipe, path)
+        model = _saved(
+            replace(model, training={**model.training, "cadence": vars(cadence)}), recipe, path
+        )
     for name, job in jobs.items():
         series = replace(job.series, cadence=cadence, markers=model.network.scaling.missing_marker)
         rows = settings.boundaries(series.rows)[1]
         seen = {"rows": rows, "fingerprint": series.fingerprint(rows)}
         own = replace(model, training={**model.training, "seen": seen})
-        yield Member(name, "shared", model.training["results"] if series.by_sequence else evaluate(own, series).report, path)
+        yield Member(
+            name,
+            "shared",
+            model.training["results"] if series.by_sequence else evaluate(own, series).report,
+            path,
+        )
 
 
 def _joined(jobs: list[Job], settings: Settings) -> tuple[Job, Cadence]:
-    """All training parts, then all validation parts, then all test parts, with a reset between any two."""
+    """All training parts, then all validation parts, then all test parts, with resets between."""
     first = jobs[0]
     cadence = sorted((job.series.cadence for job in jobs), key=lambda c: c.period)[len(jobs) // 2]
     classes = tuple(sorted({name for job in jobs for name in job.classes}))
     if first.series.by_sequence:
         logs = (job.series.log.records for job in jobs)
-        records = Records.joined([replace(r, texts=(r.texts[0], f"{k}/" + r.texts[-1])) for k, r in enumerate(logs)])
+        records = Records.joined(
+            [replace(r, texts=(r.texts[0], f"{k}/" + r.texts[-1])) for k, r in enumerate(logs)]
+        )
         series = replace(first.series, log=replace(first.series.log, records=records))
         return replace(first, series=series, classes=classes), cadence
 
@@ -162,12 +199,19 @@ def _joined(jobs: list[Job], settings: Settings) -> tuple[Job, Cadence]:
         for job in jobs:
             edges = 0, *settings.boundaries(job.series.rows), job.series.rows
             records = job.series.log.records[edges[part] : edges[part + 1]]
-            timed = records.seconds is not None and cadence.period
-            ticks = np.diff(records.seconds, prepend=np.nan) / cadence.period if timed else np.ones(len(records))  # type: ignore[arg-type]
+            ticks = np.ones(len(records))
+            if records.seconds is not None and cadence.period:
+                ticks = np.diff(records.seconds, prepend=np.nan) / cadence.period
             seconds = clock + np.cumsum(np.nan_to_num(ticks, nan=1))
             clock = seconds[-1:].sum() + 2 * LONG_GAP if len(seconds) else clock
             pieces.append(replace(records, seconds=seconds))
             sizes[part] += len(records)
     markers = np.fmax.reduce([job.series.markers for job in jobs])
-    series = Series(replace(first.series.log, records=Records.joined(pieces)), Cadence(1.0, cadence.fill), markers)
-    return replace(first, series=series, classes=classes, split=(sizes[0], sizes[1], sizes[2])), cadence
+    series = Series(
+        replace(first.series.log, records=Records.joined(pieces)),
+        Cadence(1.0, cadence.fill),
+        markers,
+    )
+    return replace(
+        first, series=series, classes=classes, split=(sizes[0], sizes[1], sizes[2])
+    ), cadence

@@ -18,7 +18,8 @@ from firmware_ref.graph import Graph
 
 def _bytes(graph: Graph) -> dict[str, int]:
     state = sum(
-        s.before.rows * s.before.size * (s.before.format.bits // 8 if graph.integer else 4) for s in graph.states
+        s.before.rows * s.before.size * (s.before.format.bits // 8 if graph.integer else 4)
+        for s in graph.states
     )
     weights = sum(a.nbytes for v in graph.values if v.op == "dense" for a in v.arrays.values())
     return {"weights": weights, "state": state}
@@ -29,11 +30,17 @@ def _features(model: Model) -> list[dict[str, Any]]:
     scaling, graph = model.network.scaling, model.graph()
     offsets = {"change": scaling.drift, "level": scaling.centre}
     described = [
-        {"input": model.inputs[k], "value": f.meaning, "offset": float(offsets.get(f.meaning, 0 * scaling.drift)[k])}
+        {
+            "input": model.inputs[k],
+            "value": f.meaning,
+            "offset": float(offsets.get(f.meaning, 0 * scaling.drift)[k]),
+        }
         for f in model.network.trace().converted
         for k in f.inputs
     ]
-    gains = conversion_factor(graph, next(value for value in graph.values if value.op == "quantize"))
+    gains = conversion_factor(
+        graph, next(value for value in graph.values if value.op == "quantize")
+    )
     return [entry | {"gain": float(gain)} for entry, gain in zip(described, gains, strict=True)]
 
 

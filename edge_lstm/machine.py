@@ -15,7 +15,9 @@ def describe_machine() -> dict[str, object]:
     cpu = platform.processor() or platform.machine()
     with suppress(OSError):
         # A Raspberry Pi names its board last, under "Model".
-        names = re.findall(r"^(?:model name|Model)\s*: (.+)", Path("/proc/cpuinfo").read_text(), re.M)
+        names = re.findall(
+            r"^(?:model name|Model)\s*: (.+)", Path("/proc/cpuinfo").read_text(), re.M
+        )
         cpu = names[-1] if names else cpu
     return {
         "cpu": cpu,

@@ -18,7 +18,12 @@ class Model(firmware_ref.Model):
         return open_stream(self.graph(precision), engine)
 
     def streams(
-        self, count: int, engine: str = "native", *, precision: str = "int8", threads: int | None = None
+        self,
+        count: int,
+        engine: str = "native",
+        *,
+        precision: str = "int8",
+        threads: int | None = None,
     ) -> Streams:
         """`count` independent streams that advance together, on `native` or `torch`."""
         from edge_lstm.engines.batch import open_streams

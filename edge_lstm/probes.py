@@ -25,7 +25,11 @@ def hard_readings(model: Model, steps: int) -> Array:
     """Plausible ones, then spikes of both signs, missing readings and a stuck sensor."""
     readings, rng = plausible_readings(model, steps), np.random.default_rng(1)
     centre, later = model.network.scaling.centre, readings[steps // 2 :]
-    factors = rng.choice(np.float32([1, 10, -10, 1e6, -1e6, np.nan, np.inf]), later.shape, p=[0.94, *[0.01] * 6])
+    factors = rng.choice(
+        np.array([1, 10, -10, 1e6, -1e6, np.nan, np.inf], np.float32),
+        later.shape,
+        p=[0.94, *[0.01] * 6],
+    )
     with np.errstate(all="ignore"):
         later[:] = np.where(factors == 1, later, centre + (later - centre) * factors)
     readings[-(steps // 10 + 1) :] = readings[0]

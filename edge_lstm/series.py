@@ -31,7 +31,11 @@ def options_for(model: Model, options: ReadOptions) -> ReadOptions:
 
 def sequence_column(model: Model) -> Any:
     """A pattern, since data without the column is simply one stream."""
-    return names.exactly(model.training["sequence"]) if model.training.get("sequence") else names.SEQUENCE
+    return (
+        names.exactly(model.training["sequence"])
+        if model.training.get("sequence")
+        else names.SEQUENCE
+    )
 
 
 @dataclass(frozen=True)
@@ -60,7 +64,9 @@ class Series:
         """If the log's last text column has ids, each id's rows together as a run of their own."""
         if self.log.text_names[-1] is None:
             return self
-        _, first, which = np.unique(self.log.records.texts[-1], return_index=True, return_inverse=True)
+        _, first, which = np.unique(
+            self.log.records.texts[-1], return_index=True, return_inverse=True
+        )
         log = self.log.only(np.argsort(first[which], kind="stable"))
         return replace(self, log=log, cadence=Cadence(), by_sequence=True)
 
@@ -89,7 +95,7 @@ class Series:
         return steps.replay(quickest_for(graph, len(steps)))
 
     def future(self, steps: Array, targets: tuple[int, ...], horizon: int, end: int) -> Array:
-        """What came after each of `steps`, as (..., targets * horizon); NaN past `end` or a reset."""
+        """What followed each of `steps`: (..., targets * horizon), NaN past `end` or a reset."""
         ahead = steps[..., None] + np.arange(1, horizon + 1)
         clipped = np.minimum(ahead, end - 1)
         same = self.segment_of_step[clipped] == self.segment_of_step[steps][..., None]

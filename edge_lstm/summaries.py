@@ -26,7 +26,9 @@ def metric_rows(report: Mapping[str, Any]) -> list[list[str]]:
     for metric, value in report["int8"].items():
         title = _TITLES.get(metric, metric.replace("_", " "))
         if metric == "rmse_by_target":
-            rows += [[f"RMSE of {t}", *(number(m[metric][t]) for m in columns.values())] for t in value]
+            rows += [
+                [f"RMSE of {t}", *(number(m[metric][t]) for m in columns.values())] for t in value
+            ]
         elif metric != "mse" and not isinstance(value, list | tuple):
             rows.append([title, *(number(m.get(metric)) for m in columns.values())])
     return rows

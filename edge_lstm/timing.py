@@ -41,7 +41,11 @@ def latency(stream: Stream, readings: Array, seconds: float = 0.3) -> dict[str, 
     stream.run(readings[: len(times)])
     elapsed = clock() - start
     median, slowest = np.quantile(times[len(times) // 10 :], [0.5, 0.99]) / 1e3
-    return {"median_us": float(median), "p99_us": float(slowest), "readings_per_second": len(times) / elapsed * 1e9}
+    return {
+        "median_us": float(median),
+        "p99_us": float(slowest),
+        "readings_per_second": len(times) / elapsed * 1e9,
+    }
 
 
 def _start_up(path: Path, engine: str, precision: str) -> dict[str, float | None]:
@@ -50,7 +54,10 @@ def _start_up(path: Path, engine: str, precision: str) -> dict[str, float | None
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as child:
         assert child.stdout is not None
         said, seconds = child.stdout.readline(), time.perf_counter() - start
-    return {"start_up_s": seconds if said else None, "memory_mb": int(said) / 1024 if said.strip() else None}
+    return {
+        "start_up_s": seconds if said else None,
+        "memory_mb": int(said) / 1024 if said.strip() else None,
+    }
 
 
 def bench(model: Model, precision: str = "int8", *, start_up: bool = True) -> dict[str, Any]:
@@ -60,8 +67,15 @@ def bench(model: Model, precision: str = "int8", *, start_up: bool = True) -> di
         model.save(path := Path(folder) / "model.elstm")
         for engine in ENGINES:
             try:
-                timed: dict[str, Any] = latency(open_stream(model.graph(precision), engine), readings)
+                timed: dict[str, Any] = latency(
+                    open_stream(model.graph(precision), engine), readings
+                )
                 engines[engine] = timed | (_start_up(path, engine, precision) if start_up else {})
             except MissingToolError as error:
                 skipped[engine] = str(error)
-    return {"machine": describe_machine(), "precision": precision, "engines": engines, "skipped": skipped}
+    return {
+        "machine": describe_machine(),
+        "precision": precision,
+        "engines": engines,
+        "skipped": skipped,
+    }

@@ -34,7 +34,9 @@ def multiply_adds(graph: Graph) -> int:
     return sum(v.rows * v.arrays["weights"].size for v in graph.values if v.op == "dense")
 
 
-def check_readings(model: Model, steps: int, data: Any = None, read: ReadOptions | None = None) -> Array:
+def check_readings(
+    model: Model, steps: int, data: Any = None, read: ReadOptions | None = None
+) -> Array:
     steps = int(np.clip(_MOST_WORK // multiply_adds(model.graph()), min(100, steps), steps))
     if data is None:
         return probes.hard_readings(model, steps)
@@ -54,7 +56,9 @@ class Reference:
     def of(cls, graph: Graph, readings: Array) -> Reference:
         watched = [graph.result, *(state.after for state in graph.states)]
         results, *states = NumpyStream(graph).watch(readings, watched)
-        return cls(graph, readings, results, {s.name: a for s, a in zip(graph.states, states, strict=True)})
+        return cls(
+            graph, readings, results, {s.name: a for s, a in zip(graph.states, states, strict=True)}
+        )
 
     def differences(self, results: Array, states: dict[str, Array]) -> int:
         """How many values differ: at all in int8, or by more than rounding in float32.
@@ -66,7 +70,9 @@ class Reference:
             calm = slice(min(len(results) // 2, 100))
             wanted = self.results[calm]
             slack = _FLOAT_TOLERANCE * (np.ptp(wanted, axis=0) + 1e-2) + 1e-5 * np.abs(wanted)
-            return int((~(np.abs(results[calm] - wanted) <= slack)).sum() + (~np.isfinite(results)).sum())
+            return int(
+                (~(np.abs(results[calm] - wanted) <= slack)).sum() + (~np.isfinite(results)).sum()
+            )
         pairs = [(results.view(np.uint32), self.results.view(np.uint32))]
         pairs += [(states[name], wanted) for name, wanted in self.states.items()]
         return sum(int((found != wanted).sum()) for found, wanted in pairs)
@@ -77,7 +83,10 @@ class Reference:
 
     def in_histories(self, histories: Sequence[Array]) -> int:
         """The result and then each state, at every step, as a runtime returns them."""
-        results, *states = (h.reshape(w.shape) for h, w in zip(histories, [self.results, *self.states.values()], strict=True))
+        results, *states = (
+            h.reshape(w.shape)
+            for h, w in zip(histories, [self.results, *self.states.values()], strict=True)
+        )
         return self.differences(results, dict(zip(self.states, states, strict=True)))
 
     def in_run(self, run: Run) -> int:
@@ -91,7 +100,9 @@ def c_source(model: Model, name: str, precision: str, board: Board | None = None
     return generate(graph, name, board.core.instruction_sets, test)
 
 
-def on_board(source: Source, board: Board, reference: Reference, calm: Array | None = None) -> dict[str, Any]:
+def on_board(
+    source: Source, board: Board, reference: Reference, calm: Array | None = None
+) -> dict[str, Any]:
     """With `calm` readings, it also counts instructions."""
     with tempfile.TemporaryDirectory() as folder:
         emulated = Emulated.build(source, board, Path(folder))
@@ -103,7 +114,9 @@ def on_board(source: Source, board: Board, reference: Reference, calm: Array | N
             "stack_bytes": run.stack_bytes,
         }
         counts = [] if calm is None else [round(n) for n in emulated.instructions(calm)]
-    return report | dict(zip(("instructions_per_step", "integer_instructions_per_step"), counts, strict=False))
+    return report | dict(
+        zip(("instructions_per_step", "integer_instructions_per_step"), counts, strict=False)
+    )
 
 
 def overflow(board: Board, flash: int, ram: int) -> str | None:
@@ -128,9 +141,14 @@ def verify(
         return {"identical": not found["differences"], **report, **facts, **found}
 
     openers: dict[str, Callable[[], Stream]] = {
-        f"native ({isa.name})": partial(NativeStream, graph, isa.name) for isa in runnable_instruction_sets()
+        f"native ({isa.name})": partial(NativeStream, graph, isa.name)
+        for isa in runnable_instruction_sets()
     }
-    openers |= {name: partial(open_stream, graph, name) for name in ENGINES if name not in ("native", "numpy")}
+    openers |= {
+        name: partial(open_stream, graph, name)
+        for name in ENGINES
+        if name not in ("native", "numpy")
+    }
     engines, skipped = {}, {}
     for name, opener in openers.items():
         try:
@@ -138,5 +156,12 @@ def verify(
         except MissingToolError as error:
             skipped[name] = str(error)
     if not engines:
-        raise EdgeLstmError(f"there is no engine to compare with NumPy: {skipped['native (portable)']}")
-    return {"identical": not any(engines.values()), **report, "differences": engines, "skipped": skipped}
+        raise EdgeLstmError(
+            f"there is no engine to compare with NumPy: {skipped['native (portable)']}"
+        )
+    return {
+        "identical": not any(engines.values()),
+        **report,
+        "differences": engines,
+        "skipped": skipped,
+    }

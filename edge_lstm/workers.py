@@ -30,7 +30,9 @@ class Workers:
     executor: Executor
     count: int
 
-    def run(self, work: Iterable[tuple[Tag, Callable[[], Any]]]) -> Iterator[tuple[Tag, Future[Any]]]:
+    def run(
+        self, work: Iterable[tuple[Tag, Callable[[], Any]]]
+    ) -> Iterator[tuple[Tag, Future[Any]]]:
         """Takes the next piece of work only when a worker is free, so it can depend on results."""
         running: dict[Future[Any], Tag] = {}
 

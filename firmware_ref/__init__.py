@@ -1,7 +1,7 @@
 """The integer model in NumPy alone: its file, its ops, its cells and its streaming step.
 
-    stream = firmware_ref.load("oil.elstm").stream()
-    forecast = stream.step(21.5)
+stream = firmware_ref.load("oil.elstm").stream()
+forecast = stream.step(21.5)
 """
 
 from firmware_ref.errors import EdgeLstmError

@@ -36,14 +36,14 @@ def sigmoid(x: Array) -> Array:
     u = np.minimum(np.abs(x), 255 * 128 - 1)
     k = u >> 7
     y = (128 * TABLE[k] + (u & 127) * SLOPE[k] + 128) >> 8
-    return np.where(x < 0, 32768 - y, y)
+    return np.asarray(np.where(x < 0, 32768 - y, y))
 
 
 def tanh(x: Array, stretch: int) -> Array:
     u = np.minimum(np.abs(x) * stretch, 255 * 64)
     k = u >> 6
     y = TABLE[k] - 32768 + (((u & 63) * SLOPE[k] + 32) >> 6)
-    return np.where(x < 0, -y, y)
+    return np.asarray(np.where(x < 0, -y, y))
 
 
 def conversion_factor(graph: Graph, value: Value) -> Array:
@@ -94,7 +94,7 @@ def kernel(graph: Graph, value: Value) -> Kernel:
             factor, (low, high) = conversion_factor(graph, value), clamp_range(graph, value)
 
             def clamped(x: Array) -> Array:
-                return np.minimum(np.maximum(x * factor, low), high)
+                return np.asarray(np.minimum(np.maximum(x * factor, low), high))
 
             # Ties round to even.
             return (lambda x: np.rint(clamped(x)).astype(np.int32)) if graph.integer else clamped

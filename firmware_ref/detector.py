@@ -54,7 +54,9 @@ class Detector:
     def features(self, tracing: Tracing, sensed: Sensed) -> list[Feature]:
         level = ops.take(sensed.level, self.targets)
         zero, one = ops.filled(0, level), ops.filled(1, level)
-        inputs = ops.select(sensed.present, ops.filled(1, sensed.level), ops.filled(0, sensed.level))
+        inputs = ops.select(
+            sensed.present, ops.filled(1, sensed.level), ops.filled(0, sensed.level)
+        )
         present = ops.take(inputs, self.targets)
         age, previous, unchanged = (
             ops.state(name, level.size, FLOAT) for name in ("age", "previous", "unchanged")
@@ -76,14 +78,16 @@ class Detector:
         level, unchanged, valid = ops.split(watched, 3)
         error = self._error(tracing, features, level, stack)
         error = ops.named("error", ops.mul(error, valid, FEATURE))
-        statistics = ops.concat(level, error, unchanged, self._smoothed(tracing, level, error, valid))
+        statistics = ops.concat(
+            level, error, unchanged, self._smoothed(tracing, level, error, valid)
+        )
         sides = ops.named("sides", ops.concat(statistics, ops.negated(statistics)))
 
         by_channel = fold_max(ops.scaled(sides, self.sensitivity, FEATURE), level.size)
         worst = fold_max(by_channel)
-        squashed = ops.tanh(ops.scaled(worst, np.float32([1 / SCORE_SPREAD]), GATE))
+        squashed = ops.tanh(ops.scaled(worst, np.array([1 / SCORE_SPREAD], np.float32), GATE))
         both = ops.concat(ops.cast(squashed, _RESULT), self._new_record(tracing, sides))
-        usual, record = ops.split(ops.scaled(both, np.float32([0.5, 0.5]), _RESULT), 2)
+        usual, record = ops.split(ops.scaled(both, np.array([0.5, 0.5], np.float32), _RESULT), 2)
         score = ops.named("score", ops.add(usual, record))
         threshold = ops.named("threshold", vector([self.threshold], _RESULT))
         alarm = ops.step(ops.sub(score, threshold), _RESULT)
@@ -107,7 +111,7 @@ class Detector:
             parts.append(ops.dense(level, self.relation["weights"], self.relation["bias"], FEATURE))
         newest = ops.clamped(ops.cast(ops.concat(*parts), _SMOOTH))
         mean = ops.state("smoothed", newest.size, _SMOOTH)
-        rates = np.repeat(np.float32([*SMOOTHING.values()][: len(parts)]), level.size)
+        rates = np.repeat(np.array([*SMOOTHING.values()][: len(parts)], np.float32), level.size)
         pull = ops.scaled(ops.sub(newest, mean), rates, _SMOOTH)
         updated = ops.add(mean, ops.mul(pull, tiled(valid, mean.size), _SMOOTH))
         tracing.keep(mean, updated)
@@ -127,7 +131,7 @@ class Detector:
         countdown = ops.state("until_fade", 1, FEATURE)
         due = ops.complement(ops.step(countdown, FEATURE))
         tracing.keep(countdown, ops.maximum(ops.sub(countdown, vector([1 / FADE_EVERY])), due))
-        kept = ops.complement(ops.scaled(due, np.float32([FADE]), FEATURE))
+        kept = ops.complement(ops.scaled(due, np.array([FADE], np.float32), FEATURE))
         faded = ops.mul(gained, tiled(kept, sides.size), FEATURE)
         learning = tiled(ops.step(remaining, FEATURE), sides.size)
         learnt = ops.mul(ops.maximum(beyond, ops.filled(0, beyond)), learning, FEATURE)

@@ -61,7 +61,9 @@ def archive_bytes(kind: str, header: Mapping[str, Any], arrays: Mapping[str, Arr
 
 
 @contextmanager
-def reading_archive(path: PathLike, kind: str, content: bytes | None = None) -> Iterator[tuple[Any, dict[str, Array]]]:
+def reading_archive(
+    path: PathLike, kind: str, content: bytes | None = None
+) -> Iterator[tuple[Any, dict[str, Array]]]:
     """The header and arrays. Whatever goes wrong in making sense of them names the file."""
     try:
         file = Path(path).open("rb") if content is None else io.BytesIO(content)  # noqa: SIM115

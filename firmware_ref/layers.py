@@ -4,12 +4,21 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from firmware_ref import ops
 from firmware_ref.cells import NARROW, Formats, cell_named
 from firmware_ref.graph import GATE, UNIT, Array, CellSpan, Format, State, Value
 from firmware_ref.tracing import Tracing, spanning
 
 ACTIVATIONS = ("linear", "relu", "tanh", "sigmoid")
+
+
+def _aged(state: Value) -> Value:
+    """The windows after this step. A window of one reading keeps nothing."""
+    if state.rows > 1:
+        return ops.retire(state)
+    return ops.scaled(state, np.zeros(state.size, np.float32), state.format)
 
 
 @dataclass(frozen=True)
@@ -40,7 +49,7 @@ class Recurrent:
         ]
         after = cell.step(self.weights, formats, x, *before)
         for old, new in zip(before, after, strict=True):
-            tracing.keep(old, ops.retire(new) if window else new)
+            tracing.keep(old, _aged(new) if window else new)
         states = tuple(map(State, before, after))
         tracing.cells.append(CellSpan(self.cell, self.weights, x, states, after[0]))
         return ops.cast(after[0], formats.hidden)

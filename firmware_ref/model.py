@@ -11,19 +11,22 @@ from typing import Any, Self
 import numpy as np
 
 from firmware_ref import graph_record, ops
-from firmware_ref.errors import EdgeLstmError
-from firmware_ref.files import PathLike, archive_bytes, reading_archive, write_atomically
-from firmware_ref.graph import Array, Graph, Signature
 from firmware_ref.classifier import Classifier
 from firmware_ref.detector import Detector
+from firmware_ref.errors import EdgeLstmError
+from firmware_ref.files import PathLike, archive_bytes, reading_archive, write_atomically
 from firmware_ref.forecast import Forecast, Readout
+from firmware_ref.graph import Array, Graph, Signature
 from firmware_ref.layers import Dense, Recurrent
 from firmware_ref.network import Network
 from firmware_ref.scaling import Scaling
 from firmware_ref.stream import NumpyStream, Stream
 
 PRECISIONS = ("int8", "float32")
-_PARTS = {part.__name__: part for part in (Network, Scaling, Recurrent, Dense, Forecast, Readout, Detector, Classifier)}
+_PARTS = {
+    part.__name__: part
+    for part in (Network, Scaling, Recurrent, Dense, Forecast, Readout, Detector, Classifier)
+}
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -78,7 +81,9 @@ class Model:
             integer = graph_record.from_record(_unpacked(header["integer_graph"], arrays))
             network = _unpacked(header["network"], arrays)
             training = _unpacked(header["training"], arrays)
-            model = cls(tuple(map(str, header["inputs"])), network, integer, training, Path(path).stem)
+            model = cls(
+                tuple(map(str, header["inputs"])), network, integer, training, Path(path).stem
+            )
             for graph in model._graphs.values():
                 sizes = graph.readings.size, graph.result.size
                 wanted = len(model.inputs), len(model.outputs)

@@ -48,7 +48,9 @@ class Network:
     def parameters(self) -> list[Array]:
         """The arrays that training changes, in place."""
         head = self.predictor.weights if isinstance(self.predictor, Forecast) else {}
-        return [a for weights in (*(x.weights for x in self.layers), head) for a in weights.values()]
+        return [
+            a for weights in (*(x.weights for x in self.layers), head) for a in weights.values()
+        ]
 
     def output_labels(self, inputs: tuple[str, ...]) -> tuple[str, ...]:
         output = self.output
@@ -64,7 +66,7 @@ class Network:
         )
 
     def trace(self) -> Trace:
-        ops.require(self.window == 0 or 2 <= self.window <= MAX_WINDOW, "a bad window length")
+        ops.require(0 <= self.window <= MAX_WINDOW, "a bad window length")
         tracing, output = Tracing(), self.output
         readings = ops.readings(len(self.scaling.centre))
         sensed = self.scaling.sense(tracing, readings)

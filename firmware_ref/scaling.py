@@ -51,7 +51,10 @@ class Scaling:
         return Sensed(level, change, present, self.centre, self.drift)
 
     def features(self, sensed: Sensed) -> list[Feature]:
-        kinds = ("change", sensed.change, self.change_gain), ("level", sensed.level, self.level_gain)
+        kinds = (
+            ("change", sensed.change, self.change_gain),
+            ("level", sensed.level, self.level_gain),
+        )
         return [
             Feature(meaning, tuple(used.tolist()), ops.take(value, used), gain[used])
             for meaning, value, gain in kinds

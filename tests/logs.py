@@ -18,4 +18,6 @@ def plant(rows, seed=0):
     """Three channels: a cycle, one that follows it, and a steady one."""
     rng = np.random.default_rng(seed)
     load = np.sin(np.arange(rows) * 2 * np.pi / 50)
-    return np.column_stack([10 + 2 * load, 5 + load, np.full(rows, 50.0)]) + rng.normal(0, 0.1, (rows, 3))
+    return np.column_stack([10 + 2 * load, 5 + load, np.full(rows, 50.0)]) + rng.normal(
+        0, 0.1, (rows, 3)
+    )

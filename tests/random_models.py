@@ -10,9 +10,9 @@ from edge_lstm.model import Model
 from edge_lstm.quantize.rounding import integer_graph
 from firmware_ref import ops
 from firmware_ref.cells import CELLS, NARROW
-from firmware_ref.graph import GATE, UNIT, Format, Graph, State
 from firmware_ref.classifier import Classifier
 from firmware_ref.forecast import Forecast, Readout
+from firmware_ref.graph import GATE, UNIT, Format, Graph, State
 from firmware_ref.layers import Dense, Recurrent
 from firmware_ref.network import Network
 from firmware_ref.scaling import Scaling
@@ -83,13 +83,17 @@ def hostile_readings(steps, inputs=1, seed=0):
 def random_classifier(inputs=3, hidden=12, cell="lstm", classes=5, seed=0):
     rng = np.random.default_rng(seed)
     network = random_model(inputs, hidden, cell=cell, seed=seed).network
-    head = Dense({"weights": f32(rng.normal(0, 2, (classes, hidden))), "bias": f32(np.zeros(classes))})
+    head = Dense(
+        {"weights": f32(rng.normal(0, 2, (classes, hidden))), "bias": f32(np.zeros(classes))}
+    )
     output = Classifier(tuple(f"class {k}" for k in range(classes)), smoothing=0.25)
     return model_of(replace(network, layers=(*network.layers, head), output=output))
 
 
 def random_detector(inputs=3, hidden=12, cell="lstm", seed=0, **options):
-    network = random_model(inputs, hidden, cell=cell, seed=seed, targets=range(inputs), **options).network
+    network = random_model(
+        inputs, hidden, cell=cell, seed=seed, targets=range(inputs), **options
+    ).network
     readings = calm_readings(300, inputs, seed)
     readings[:, -1] = 0.9 * readings[:, 0] + 0.1 * readings[:, -1]  # so that there is a relation
     steps = Steps(readings, np.zeros(0, int), np.arange(len(readings)))
@@ -103,12 +107,26 @@ def random_import(inputs=3, hidden=12, cell="lstm", window=5, seed=0, layers=2):
     scaling = replace(scaling, change_gain=0 * scaling.change_gain)
 
     def dense(rows, columns, activation):
-        weights = {"weights": f32(rng.normal(0, 0.5, (rows, columns))), "bias": f32(rng.normal(0, 1, rows))}
+        weights = {
+            "weights": f32(rng.normal(0, 0.5, (rows, columns))),
+            "bias": f32(rng.normal(0, 1, rows)),
+        }
         return Dense(weights, activation)
 
-    cells = [random_layer(rng, cell, hidden if n else 6, hidden, product_range=1 + n) for n in range(layers)]
-    stack = (dense(6, inputs, "tanh"), *cells, Dense({}, "relu"), dense(9, hidden, "relu"), dense(2, 9, "linear"))
-    output = Readout(("a", "b"), (), 1, f32([3, 0.7]), f32([20, -1]), (inputs - 1, 0), f32([1.5, 0.5]))
+    cells = [
+        random_layer(rng, cell, hidden if n else 6, hidden, product_range=1 + n)
+        for n in range(layers)
+    ]
+    stack = (
+        dense(6, inputs, "tanh"),
+        *cells,
+        Dense({}, "relu"),
+        dense(9, hidden, "relu"),
+        dense(2, 9, "linear"),
+    )
+    output = Readout(
+        ("a", "b"), (), 1, f32([3, 0.7]), f32([20, -1]), (inputs - 1, 0), f32([1.5, 0.5])
+    )
     return model_of(Network(scaling, stack, output, window))
 
 
@@ -133,21 +151,42 @@ def edge_cases(width=64):
         return ops.mul(value, four, Format("other", scale))
 
     gate = ops.sigmoid(relabelled(y, GATE.scale))
-    shown = [ops.sigmoid(relabelled(x, GATE.scale)), ops.add(x, y), ops.sub(x, y), ops.step(x, UNIT)]
+    shown = [
+        ops.sigmoid(relabelled(x, GATE.scale)),
+        ops.add(x, y),
+        ops.sub(x, y),
+        ops.step(x, UNIT),
+    ]
     shown += [ops.tanh(relabelled(x, GATE.scale * stretch)) for stretch in ops.TANH_STRETCHES]
-    shown += [ops.mul(x, b, Format("product", 2.0 ** (shift - 30))) for b in (gate, y) for shift in (9, 15, 16, 17, 23)]
+    shown += [
+        ops.mul(x, b, Format("product", 2.0 ** (shift - 30)))
+        for b in (gate, y)
+        for shift in (9, 15, 16, 17, 23)
+    ]
     shown.append(narrow := ops.mul(x, y, NARROW))
     rng = np.random.default_rng(0)
     for source, shift in ((narrow, 1), (narrow, 5), (x, 1), (x, 12)):
         signs = np.tile([1, -1], (24, width // 2)) * rng.choice([-1, 1], (24, 1))
-        rows = {"multiplier": rng.integers(1, 8, 24).astype("u1"), "shift": np.full(24, shift, "u1")}
-        shown.append(ops.dense(source, np.int8(127 * signs), rng.integers(-99, 99, 24, np.int32), GATE, **rows))
+        rows = {
+            "multiplier": rng.integers(1, 8, 24).astype("u1"),
+            "shift": np.full(24, shift, "u1"),
+        }
+        shown.append(
+            ops.dense(
+                source, np.int8(127 * signs), rng.integers(-99, 99, 24, np.int32), GATE, **rows
+            )
+        )
     states = tuple(State(ops.state(f"s{k}", v.size, v.format), v) for k, v in enumerate(shown))
     graph = Graph(readings, ops.dequantize(ops.maximum(x, y), np.ones(width)), states, integer=True)
 
     every = np.arange(-32768, 32768).reshape(-1, width)
-    corners = rng.choice([-32768, -32767, -16384, -129, -3, -1, 0, 1, 3, 43, 127, 381, 16383, 16384, 32767], (300, 2 * width))
+    corners = rng.choice(
+        [-32768, -32767, -16384, -129, -3, -1, 0, 1, 3, 43, 127, 381, 16383, 16384, 32767],
+        (300, 2 * width),
+    )
     ties = rng.integers(-3000, 3000, (20, 2 * width)) + 0.5
     worst = np.tile([32767, -32768], (2, width)) * [[1], [-1]]
     worst[:, width:] = 32767
-    return graph, f32(np.vstack([np.hstack([every, rng.permuted(every, axis=0)]), corners, ties, worst]))
+    return graph, f32(
+        np.vstack([np.hstack([every, rng.permuted(every, axis=0)]), corners, ties, worst])
+    )

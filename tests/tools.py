@@ -15,7 +15,9 @@ STRICT = ["-std=c99", "-Wall", "-Wextra", "-Werror", "-pedantic"]
 
 
 def missing(what):
-    (pytest.fail if os.environ.get("EDGE_LSTM_REQUIRE_TOOLS") else pytest.skip)(f"{what} is missing")
+    (pytest.fail if os.environ.get("EDGE_LSTM_REQUIRE_TOOLS") else pytest.skip)(
+        f"{what} is missing"
+    )
 
 
 def need(*commands):
@@ -24,13 +26,19 @@ def need(*commands):
 
 
 def need_module(name):
-    return importlib.import_module(name) if importlib.util.find_spec(name.split(".")[0]) else missing(name)
+    return (
+        importlib.import_module(name)
+        if importlib.util.find_spec(name.split(".")[0])
+        else missing(name)
+    )
 
 
 def old_python():
     """NumPy 1 and tflite-runtime, with no edge-lstm installed."""
     python = ROOT / ".venv-tflite-runtime" / "bin" / "python"
-    works = python.exists() and subprocess.run([python, "-c", "import tflite_runtime"]).returncode == 0
+    works = (
+        python.exists() and subprocess.run([python, "-c", "import tflite_runtime"]).returncode == 0
+    )
     return python if works else missing("tflite-runtime")
 
 
@@ -40,7 +48,9 @@ def real_data(*parts):
 
 
 def run(*command, **options):
-    done = subprocess.run([*map(str, command)], capture_output=True, text=True, timeout=300, **options)
+    done = subprocess.run(
+        [*map(str, command)], capture_output=True, text=True, timeout=300, **options
+    )
     assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-2000:]
     return done.stdout
 

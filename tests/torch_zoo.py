@@ -133,29 +133,74 @@ def sequential(*layers):
 ZOO = {
     "lstm, last step": Case(lambda: Net(last, rnn=lstm(), fc=head())),
     "gru, last step": Case(lambda: Net(last, rnn=gru(), fc=head())),
-    "rnn, last step": Case(lambda: Net(last, rnn=nn.RNN(FEATURES, HIDDEN, batch_first=True), fc=head())),
-    "time first": Case(lambda: Net(lambda m, x: m.fc(m.rnn(x)[0][-1]), rnn=lstm(batch_first=False), fc=head()), "time first"),
-    "stacked, dropout": Case(lambda: Net(last, rnn=lstm(num_layers=3, dropout=0.3), fc=sequential(nn.Dropout(0.5), head()))),
+    "rnn, last step": Case(
+        lambda: Net(last, rnn=nn.RNN(FEATURES, HIDDEN, batch_first=True), fc=head())
+    ),
+    "time first": Case(
+        lambda: Net(lambda m, x: m.fc(m.rnn(x)[0][-1]), rnn=lstm(batch_first=False), fc=head()),
+        "time first",
+    ),
+    "stacked, dropout": Case(
+        lambda: Net(
+            last, rnn=lstm(num_layers=3, dropout=0.3), fc=sequential(nn.Dropout(0.5), head())
+        )
+    ),
     "no bias": Case(lambda: Net(last, rnn=gru(bias=False), fc=head(bias=False))),
-    "h_n of an lstm": Case(lambda: Net(lambda m, x: m.fc(m.rnn(x)[1][0][-1]), rnn=lstm(num_layers=2), fc=head())),
-    "h_n of a gru": Case(lambda: Net(lambda m, x: m.fc(m.rnn(x)[1][-1]), rnn=gru(num_layers=2), fc=head())),
+    "h_n of an lstm": Case(
+        lambda: Net(lambda m, x: m.fc(m.rnn(x)[1][0][-1]), rnn=lstm(num_layers=2), fc=head())
+    ),
+    "h_n of a gru": Case(
+        lambda: Net(lambda m, x: m.fc(m.rnn(x)[1][-1]), rnn=gru(num_layers=2), fc=head())
+    ),
     "every step": Case(lambda: Net(lambda m, x: m.fc(m.rnn(x)[0]), rnn=lstm(), fc=head())),
     "explicit zeros": Case(lambda: Net(explicit_zeros, rnn=lstm(num_layers=2), fc=head())),
-    "chained": Case(lambda: Net(lambda m, x: m.fc(m.b(m.a(x)[0])[0][:, -1]), fc=head(2, 6), b=gru(HIDDEN, 6), a=lstm())),
+    "chained": Case(
+        lambda: Net(
+            lambda m, x: m.fc(m.b(m.a(x)[0])[0][:, -1]), fc=head(2, 6), b=gru(HIDDEN, 6), a=lstm()
+        )
+    ),
     "relu head": Case(lambda: Net(last, rnn=lstm(), fc=sequential(head(5), nn.ReLU(), head(2, 5)))),
-    "relu after the gru": Case(lambda: Net(lambda m, x: m.fc(functional.relu(m.rnn(x)[0][:, -1])), rnn=gru(), fc=head())),
-    "tanh before": Case(lambda: Net(lambda m, x: last(m, torch.tanh(m.embed(x))), embed=nn.Linear(FEATURES, 5), rnn=lstm(5), fc=head())),
+    "relu after the gru": Case(
+        lambda: Net(lambda m, x: m.fc(functional.relu(m.rnn(x)[0][:, -1])), rnn=gru(), fc=head())
+    ),
+    "tanh before": Case(
+        lambda: Net(
+            lambda m, x: last(m, torch.tanh(m.embed(x))),
+            embed=nn.Linear(FEATURES, 5),
+            rnn=lstm(5),
+            fc=head(),
+        )
+    ),
     "sigmoid output": Case(lambda: Net(lambda m, x: last(m, x).sigmoid(), rnn=lstm(), fc=head(1))),
     "softmax output": Case(lambda: Net(last, rnn=gru(), fc=sequential(head(5), nn.Softmax(-1)))),
-    "input added": Case(lambda: Net(lambda m, x: last(m, x) + x[:, -1], rnn=lstm(), fc=head(FEATURES))),
-    "one input added": Case(lambda: Net(lambda m, x: x[:, -1, 1:2] + last(m, x), rnn=gru(), fc=head(1))),
+    "input added": Case(
+        lambda: Net(lambda m, x: last(m, x) + x[:, -1], rnn=lstm(), fc=head(FEATURES))
+    ),
+    "one input added": Case(
+        lambda: Net(lambda m, x: x[:, -1, 1:2] + last(m, x), rnn=gru(), fc=head(1))
+    ),
     "no head": Case(lambda: Net(lambda m, x: m.rnn(x)[0], rnn=lstm())),
     "LSTMCell loop": Case(lambda: Net(cell_loop, cell=nn.LSTMCell(FEATURES, HIDDEN), fc=head())),
     "GRUCell loop": Case(lambda: Net(cell_loop, cell=nn.GRUCell(FEATURES, HIDDEN), fc=head())),
     "RNNCell loop": Case(lambda: Net(cell_loop, cell=nn.RNNCell(FEATURES, HIDDEN), fc=head())),
-    "two cells": Case(lambda: Net(two_cells, cell1=nn.LSTMCell(FEATURES, HIDDEN), cell2=nn.LSTMCell(HIDDEN, 6), fc=head(2, 6))),
-    "takes and returns state": Case(lambda: Stateful(passes_state, rnn=gru(), fc=head()), state=(zeros(1, 1),)),
-    "h and c apart": Case(lambda: SeparateState(None, rnn=lstm(), fc=head()), state=(zeros(1, 1), zeros(1, 1))),
-    "one step per call": Case(lambda: Stateful(one_step, cell=nn.GRUCell(FEATURES, HIDDEN), fc=head()), "step", (zeros(1),)),
+    "two cells": Case(
+        lambda: Net(
+            two_cells,
+            cell1=nn.LSTMCell(FEATURES, HIDDEN),
+            cell2=nn.LSTMCell(HIDDEN, 6),
+            fc=head(2, 6),
+        )
+    ),
+    "takes and returns state": Case(
+        lambda: Stateful(passes_state, rnn=gru(), fc=head()), state=(zeros(1, 1),)
+    ),
+    "h and c apart": Case(
+        lambda: SeparateState(None, rnn=lstm(), fc=head()), state=(zeros(1, 1), zeros(1, 1))
+    ),
+    "one step per call": Case(
+        lambda: Stateful(one_step, cell=nn.GRUCell(FEATURES, HIDDEN), fc=head()),
+        "step",
+        (zeros(1),),
+    ),
     "state in an attribute": Case(KeepsState, "unbatched"),
-}  # fmt: skip
+}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import sys
+from collections.abc import Callable
 from typing import Annotated, NoReturn
 
 import typer
@@ -13,7 +14,7 @@ from edge_lstm.cli.output import printable
 from firmware_ref import EdgeLstmError
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
-for name, command in {
+_COMMANDS: dict[str, Callable[..., None]] = {
     "demo": making.demo,
     "train": making.train,
     "import": making.import_,
@@ -26,13 +27,15 @@ for name, command in {
     "verify": checking.verify,
     "inspect": checking.inspect,
     "bench": checking.bench,
-}.items():
+}
+for name, command in _COMMANDS.items():
     app.command(name)(command)
 
 
 @app.callback(invoke_without_command=True)
 def _start(
-    context: typer.Context, version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False
+    context: typer.Context,
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
 ) -> None:
     """Recurrent models for small devices: one int8 answer, bit for bit, on every runtime."""
     if version:

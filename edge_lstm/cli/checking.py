@@ -20,9 +20,22 @@ _log = logging.getLogger(__name__)
 def compare(
     model: o.ModelFile,
     data: o.Data,
-    labels: Annotated[str | None, Option(metavar="COL|FILE", help="A label column; for a detector, also a file of time windows.")] = None,
-    exported: Annotated[Path | None, Option(metavar="FILE", help="Also score this .onnx or .tflite export of MODEL.")] = None,
-    max_loss: Annotated[float | None, Option(parser=o.fraction, metavar="LOSS", help="Fail if int8 loses more than this, such as 1%.")] = None,
+    labels: Annotated[
+        str | None,
+        Option(
+            metavar="COL|FILE", help="A label column; for a detector, also a file of time windows."
+        ),
+    ] = None,
+    exported: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Also score this .onnx or .tflite export of MODEL."),
+    ] = None,
+    max_loss: Annotated[
+        float | None,
+        Option(
+            parser=o.fraction, metavar="LOSS", help="Fail if int8 loses more than this, such as 1%."
+        ),
+    ] = None,
     html: Annotated[Path | None, Option(metavar="FILE", help="Write a report.")] = None,
     as_json: o.AsJson = False,
     time: o.Time = None,
@@ -37,28 +50,51 @@ def compare(
     if html and html.resolve() in (model.resolve(), data.resolve()):
         raise EdgeLstmError(f"writing {html} would destroy the input; choose another name")
     read = ReadOptions(time, separator, decimal, day_first, missing)
-    report = edge_lstm.compare(edge_lstm.load(model), data, labels=labels, exported=exported, html=html, max_loss=max_loss, read=read)
+    report = edge_lstm.compare(
+        edge_lstm.load(model),
+        data,
+        labels=labels,
+        exported=exported,
+        html=html,
+        max_loss=max_loss,
+        read=read,
+    )
     (print_json if as_json else print_comparison)(report)
     if html:
         _log.info("wrote %s", html)
     if max_loss is not None and not report["loss"] <= max_loss:
-        raise EdgeLstmError(f"int8 loses {report['loss']:.2%} against float, more than {max_loss:.2%}")
+        raise EdgeLstmError(
+            f"int8 loses {report['loss']:.2%} against float, more than {max_loss:.2%}"
+        )
 
 
-def verify(model: o.ModelFile, board: o.Board = None, data: o.OwnData = None, as_json: o.AsJson = False) -> None:
+def verify(
+    model: o.ModelFile, board: o.Board = None, data: o.OwnData = None, as_json: o.AsJson = False
+) -> None:
     """Check that every installed engine, or an emulated board, gives the reference's answer."""
     report = edge_lstm.verify(edge_lstm.load(model), data, board=board)
     if as_json:
         print_json(report)
     else:
-        found = {f"emulated {report['core']}": report["differences"]} if board else report["differences"]
-        rows = [[name, f"{count:,} values differ" if count else "identical"] for name, count in found.items()]
+        found = (
+            {f"emulated {report['core']}": report["differences"]}
+            if board
+            else report["differences"]
+        )
+        rows = [
+            [name, f"{count:,} values differ" if count else "identical"]
+            for name, count in found.items()
+        ]
         rows += [[name, f"not run: {why}"] for name, why in report.get("skipped", {}).items()]
-        print_table([["", f"against firmware_ref, over {report['steps']:,} steps"], *rows], text_columns=2)
+        print_table(
+            [["", f"against firmware_ref, over {report['steps']:,} steps"], *rows], text_columns=2
+        )
         if board:
             print(
-                "{instructions_per_step:,} instructions per step ({integer_instructions_per_step:,} through the "
-                "integer entry); these are not cycles\nflash {flash_bytes:,} bytes; RAM {ram_bytes:,} bytes, "
+                "{instructions_per_step:,} instructions per step "
+                "({integer_instructions_per_step:,} through the "
+                "integer entry); these are not cycles\nflash "
+                "{flash_bytes:,} bytes; RAM {ram_bytes:,} bytes, "
                 "of which {stack_bytes:,} are stack".format(**report)
             )
     if not report["identical"]:
@@ -69,7 +105,9 @@ def verify(model: o.ModelFile, board: o.Board = None, data: o.OwnData = None, as
 
 def inspect(
     model: o.ModelFile,
-    memory: Annotated[bool, Option("--memory", help="Show how much an input k steps back moves the output.")] = False,
+    memory: Annotated[
+        bool, Option("--memory", help="Show how much an input k steps back moves the output.")
+    ] = False,
     data: o.OwnData = None,
     as_json: o.AsJson = False,
 ) -> None:
@@ -80,12 +118,20 @@ def inspect(
         return
     print_table(_facts(report), text_columns=2)
     print()
-    features = ([k, f["input"], f["value"], f"{f['offset']:.8g}", f"{f['gain']:.8g}"] for k, f in enumerate(report["features"]))
+    features = (
+        [k, f["input"], f["value"], f"{f['offset']:.8g}", f"{f['gain']:.8g}"]
+        for k, f in enumerate(report["features"])
+    )
     print_table([["feature", "input", "value", "offset", "gain"], *features], text_columns=3)
     if memory:
         moves = report["memory"]
         print("\nhow far the output moves when a reading changes by its usual step")
-        print_table([["steps back", *moves], *([lag, *(f"{m[lag]:.2g}" for m in moves.values())] for lag in moves["float"])])
+        print_table(
+            [
+                ["steps back", *moves],
+                *([lag, *(f"{m[lag]:.2g}" for m in moves.values())] for lag in moves["float"]),
+            ]
+        )
 
 
 def _facts(report: dict[str, Any]) -> list[list[object]]:
@@ -94,12 +140,27 @@ def _facts(report: dict[str, Any]) -> list[list[object]]:
         "task": report["task"],
         "inputs": ", ".join(report["inputs"]),
         "outputs": ", ".join(outputs if len(outputs) < 9 else [outputs[0], "...", outputs[-1]]),
-        "layers": ", ".join(f"{layer['layer']}: {layer['parameters']:,} parameters" for layer in report["layers"]),
+        "layers": ", ".join(
+            f"{layer['layer']}: {layer['parameters']:,} parameters" for layer in report["layers"]
+        ),
         "parameters": f"{report['parameters']:,}",
         "multiply-adds per step": f"{report['multiply_adds_per_step']:,}",
-        **{f"{name} bytes": "{weights:,} of weights, {state:,} of state".format(**b) for name, b in report["bytes"].items()},
+        **{
+            f"{name} bytes": "{weights:,} of weights, {state:,} of state".format(**b)
+            for name, b in report["bytes"].items()
+        },
         "state": ", ".join(f"{name}{shape}" for name, shape in report["state"].items()),
-        **{name.replace("_", " "): report[name] for name in ("window", "season", "period_seconds", "missing_markers", "threshold", "warm_up_steps")},
+        **{
+            name.replace("_", " "): report[name]
+            for name in (
+                "window",
+                "season",
+                "period_seconds",
+                "missing_markers",
+                "threshold",
+                "warm_up_steps",
+            )
+        },
         "quantization": record and f"{record['method']}; {record['loss']:.2%} loss on validation",
     }
     return [[name, value] for name, value in facts.items() if value]
@@ -117,4 +178,6 @@ def bench(model: o.ModelFile, precision: o.Precision = "int8", as_json: o.AsJson
     print("{cpu} ({isa}), {cores} cores, {system}, Python {python}".format(**report["machine"]))
     rows = [[name, *map(number, figures.values())] for name, figures in report["engines"].items()]
     rows += [[name, "not measured"] for name in report["skipped"]]
-    print_table([[precision, "median us", "p99 us", "readings/s", "start-up s", "memory MB"], *rows])
+    print_table(
+        [[precision, "median us", "p99 us", "readings/s", "start-up s", "memory MB"], *rows]
+    )

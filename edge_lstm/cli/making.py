@@ -19,7 +19,9 @@ _log = logging.getLogger(__name__)
 
 
 def train(
-    data: Annotated[Path, Argument(metavar="DATA", help="A log, or a folder with one for each device.")],
+    data: Annotated[
+        Path, Argument(metavar="DATA", help="A log, or a folder with one for each device.")
+    ],
     output: o.Output = None,
     task: o.Task = Settings.task,
     target: o.Targets = None,
@@ -34,11 +36,15 @@ def train(
     false_alarm_rate: o.FalseAlarmRate = Settings.false_alarm_rate,
     sequence: o.Sequence = None,
     split: o.Split = None,
-    updates: Annotated[int | None, Option(help="The training budget. [default: 600 to 1500, by task]")] = None,
+    updates: Annotated[
+        int | None, Option(help="The training budget. [default: 600 to 1500, by task]")
+    ] = None,
     learning_rate: Annotated[float, Option(help="At its peak.")] = Settings.learning_rate,
     max_loss: o.MaxLoss = Settings.max_loss,
     seed: o.Seed = Settings.seed,
-    repeats: Annotated[int, Option(min=1, help="Train from this many seeds, and show the spread.")] = 1,
+    repeats: Annotated[
+        int, Option(min=1, help="Train from this many seeds, and show the spread.")
+    ] = 1,
     device: Annotated[str, Option(help="cpu or cuda.")] = Settings.device,
     group_by: o.GroupBy = None,
     shared: o.Shared = False,
@@ -60,17 +66,29 @@ def train(
     from edge_lstm.cli.runs import Run
 
     read = ReadOptions(time, separator, decimal, day_first, missing)
-    Run(data, output, settings, target, inputs, sequence, read, group_by, shared, workers, scheduler).train(repeats)
+    Run(
+        data, output, settings, target, inputs, sequence, read, group_by, shared, workers, scheduler
+    ).train(repeats)
 
 
 def search(
-    data: Annotated[Path, Argument(metavar="DATA", help="A log, or a folder with one for each device.")],
+    data: Annotated[
+        Path, Argument(metavar="DATA", help="A log, or a folder with one for each device.")
+    ],
     output: o.Output = None,
-    board: Annotated[str, Option(help="One of `edge-lstm boards`; costs are counted for it.")] = "cortex-m4",
-    max_flash: Annotated[int | None, Option(parser=o.byte_count, metavar="BYTES", help="Such as 16k.")] = None,
-    max_ram: Annotated[int | None, Option(parser=o.byte_count, metavar="BYTES", help="With the stack.")] = None,
+    board: Annotated[
+        str, Option(help="One of `edge-lstm boards`; costs are counted for it.")
+    ] = "cortex-m4",
+    max_flash: Annotated[
+        int | None, Option(parser=o.byte_count, metavar="BYTES", help="Such as 16k.")
+    ] = None,
+    max_ram: Annotated[
+        int | None, Option(parser=o.byte_count, metavar="BYTES", help="With the stack.")
+    ] = None,
     max_instructions: Annotated[int | None, Option(help="Per step.")] = None,
-    seconds: Annotated[float, Option(min=1, help="How long to search; in a fleet, for each device.")] = 120,
+    seconds: Annotated[
+        float, Option(min=1, help="How long to search; in a fleet, for each device.")
+    ] = 120,
     task: o.Task = Settings.task,
     target: o.Targets = None,
     inputs: o.Inputs = None,
@@ -100,28 +118,52 @@ def search(
     from edge_lstm.cli.runs import Run
     from edge_lstm.search.limits import Limits
 
-    read, limits = ReadOptions(time, separator, decimal, day_first, missing), Limits(board, max_flash, max_ram, max_instructions)
-    Run(data, output, settings, target, inputs, sequence, read, group_by, shared, workers, scheduler).search(limits, seconds)
+    read, limits = (
+        ReadOptions(time, separator, decimal, day_first, missing),
+        Limits(board, max_flash, max_ram, max_instructions),
+    )
+    Run(
+        data, output, settings, target, inputs, sequence, read, group_by, shared, workers, scheduler
+    ).search(limits, seconds)
 
 
 def import_(
-    file: Annotated[str, Argument(help="torch weights, safetensors, .onnx, .keras, .h5, or model.py:Class.")],
-    data: Annotated[Path, Option("--data", metavar="DATA", help="Raw readings, to calibrate on and check against.")],
+    file: Annotated[
+        str, Argument(help="torch weights, safetensors, .onnx, .keras, .h5, or model.py:Class.")
+    ],
+    data: Annotated[
+        Path,
+        Option("--data", metavar="DATA", help="Raw readings, to calibrate on and check against."),
+    ],
     output: o.Output = None,
     inputs: o.Inputs = None,
     target: o.Targets = None,
     window: o.Window = None,
-    fine_tune: Annotated[bool, Option("--fine-tune", help="Teach a streaming copy to answer as the windows do.")] = False,
-    mean: Annotated[str | None, Option(help="The model sees (reading - mean) / scale. One number per input, with commas.")] = None,
+    fine_tune: Annotated[
+        bool, Option("--fine-tune", help="Teach a streaming copy to answer as the windows do.")
+    ] = False,
+    mean: Annotated[
+        str | None,
+        Option(help="The model sees (reading - mean) / scale. One number per input, with commas."),
+    ] = None,
     scale: Annotated[str | None, Option(help="See --mean.")] = None,
-    target_mean: Annotated[str | None, Option(help="The same for the output, if it differs.")] = None,
+    target_mean: Annotated[
+        str | None, Option(help="The same for the output, if it differs.")
+    ] = None,
     target_scale: Annotated[str | None, Option(help="See --target-mean.")] = None,
     task: o.Task = Settings.task,
-    classes: Annotated[str | None, Option(help="For classify: the labels in order, with commas.")] = None,
+    classes: Annotated[
+        str | None, Option(help="For classify: the labels in order, with commas.")
+    ] = None,
     false_alarm_rate: o.FalseAlarmRate = Settings.false_alarm_rate,
     weights: o.Weights = None,
-    args: Annotated[str, Option(metavar="JSON", help="With model.py:Class, its keyword arguments.")] = "{}",
-    activation: Annotated[str | None, Option(help="Between a state dict's dense layers: relu, tanh, sigmoid or linear.")] = None,
+    args: Annotated[
+        str, Option(metavar="JSON", help="With model.py:Class, its keyword arguments.")
+    ] = "{}",
+    activation: Annotated[
+        str | None,
+        Option(help="Between a state dict's dense layers: relu, tanh, sigmoid or linear."),
+    ] = None,
     max_loss: o.MaxLoss = Settings.max_loss,
     time: o.Time = None,
     separator: o.Separator = None,
@@ -152,8 +194,12 @@ def import_(
 
 def threshold(
     model: o.ModelFile,
-    false_alarm_rate: Annotated[float | None, Option(parser=o.fraction, metavar="RATE", help="Such as 0.1%.")] = None,
-    score: Annotated[float | None, Option(help="Alarm above this score. At 0.5, only new records alarm.")] = None,
+    false_alarm_rate: Annotated[
+        float | None, Option(parser=o.fraction, metavar="RATE", help="Such as 0.1%.")
+    ] = None,
+    score: Annotated[
+        float | None, Option(help="Alarm above this score. At 0.5, only new records alarm.")
+    ] = None,
     output: Annotated[Path | None, Option("-o", "--output", help="[default: MODEL itself]")] = None,
 ) -> None:
     """Move a detector's threshold, without retraining."""
@@ -163,17 +209,26 @@ def threshold(
 
 
 def demo(
-    output: Annotated[Path, Option("-o", "--output", help="Where to put its files.")] = Path("edge-lstm-demo"),
+    output: Annotated[Path, Option("-o", "--output", help="Where to put its files.")] = Path(
+        "edge-lstm-demo"
+    ),
 ) -> None:
     """Train, export and compare on four bundled years of temperatures."""
     from edge_lstm.cli import deploying
 
-    data, model = Path(edge_lstm.__file__).parent / "demo_data" / "seattle.csv", output / "seattle.elstm"
-    _log.info("forecasting tomorrow's low in Seattle from daily lows and highs (NOAA, public domain)")
+    data, model = (
+        Path(edge_lstm.__file__).parent / "demo_data" / "seattle.csv",
+        output / "seattle.elstm",
+    )
+    _log.info(
+        "forecasting tomorrow's low in Seattle from daily lows and highs (NOAA, public domain)"
+    )
     train(data, model, target=["temp_min"], inputs=["temp_max"])
     for format in ("c", "onnx", "tflite"):
         print()
         deploying.export(str(model), format, output)
     report = output / "report.html"
     edge_lstm.compare(edge_lstm.load(model), data, html=report)
-    print(f"\nwrote {report}\nnext, try: printf '5.0,12.8\\n2.8,10.6\\n' | edge-lstm stream {model}")
+    print(
+        f"\nwrote {report}\nnext, try: printf '5.0,12.8\\n2.8,10.6\\n' | edge-lstm stream {model}"
+    )

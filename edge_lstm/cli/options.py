@@ -33,43 +33,98 @@ def numbers(text: str) -> tuple[float, ...]:
 
 
 ModelFile = Annotated[Path, Argument(metavar="MODEL", help="An .elstm file.")]
-Data = Annotated[Path, Argument(metavar="DATA", help="A log: CSV or similar text, gzip, Parquet, xlsx or .ts.")]
-OwnData = Annotated[Path | None, Option("--data", metavar="DATA", help="Use these readings, not built-in ones.")]
-Output = Annotated[Path | None, Option("-o", "--output", help="The model file; for a fleet, a folder. [default: named after the input]")]
+Data = Annotated[
+    Path, Argument(metavar="DATA", help="A log: CSV or similar text, gzip, Parquet, xlsx or .ts.")
+]
+OwnData = Annotated[
+    Path | None, Option("--data", metavar="DATA", help="Use these readings, not built-in ones.")
+]
+Output = Annotated[
+    Path | None,
+    Option(
+        "-o",
+        "--output",
+        help="The model file; for a fleet, a folder. [default: named after the input]",
+    ),
+]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 Precision = Annotated[str, Option(help="int8 or float32.")]
 Board = Annotated[str | None, Option(help="One of `edge-lstm boards`.")]
 
 Task = Annotated[str, Option(help="forecast, anomaly or classify.")]
-Targets = Annotated[list[str] | None, Option("--target", metavar="COL", help="A column to predict or watch; repeat for more. For classify, the labels.")]
-Inputs = Annotated[list[str] | None, Option("--inputs", metavar="COL", help="A column to read; repeat for more.")]
-Sequence = Annotated[str | None, Option(metavar="COL", help="For classify: the column of sequence ids.")]
+Targets = Annotated[
+    list[str] | None,
+    Option(
+        "--target",
+        metavar="COL",
+        help="A column to predict or watch; repeat for more. For classify, the labels.",
+    ),
+]
+Inputs = Annotated[
+    list[str] | None, Option("--inputs", metavar="COL", help="A column to read; repeat for more.")
+]
+Sequence = Annotated[
+    str | None, Option(metavar="COL", help="For classify: the column of sequence ids.")
+]
 Horizon = Annotated[int, Option(help="Steps ahead to forecast.")]
-Interval = Annotated[float, Option(parser=fraction, metavar="SHARE", help="Add bounds that cover this share, such as 0.9.")]
-Season = Annotated[int | None, Option(help="Steps in a cycle; 0 for none. [default: found from the data]")]
-FalseAlarmRate = Annotated[float, Option(parser=fraction, metavar="RATE", help="For anomaly: the tolerated share of normal rows that alarm.")]
-Split = Annotated[str | None, Option(help="Shares for training, validation and test. [default: 70,10,20]")]
-MaxLoss = Annotated[float, Option(parser=fraction, metavar="LOSS", help="The accuracy that int8 may lose against float.")]
+Interval = Annotated[
+    float,
+    Option(parser=fraction, metavar="SHARE", help="Add bounds that cover this share, such as 0.9."),
+]
+Season = Annotated[
+    int | None, Option(help="Steps in a cycle; 0 for none. [default: found from the data]")
+]
+FalseAlarmRate = Annotated[
+    float,
+    Option(
+        parser=fraction,
+        metavar="RATE",
+        help="For anomaly: the tolerated share of normal rows that alarm.",
+    ),
+]
+Split = Annotated[
+    str | None, Option(help="Shares for training, validation and test. [default: 70,10,20]")
+]
+MaxLoss = Annotated[
+    float,
+    Option(parser=fraction, metavar="LOSS", help="The accuracy that int8 may lose against float."),
+]
 Seed = Annotated[int, Option(help="The same seed gives the same model.")]
-GroupBy = Annotated[str | None, Option(metavar="COL", help="Treat each value of this column as a device.")]
+GroupBy = Annotated[
+    str | None, Option(metavar="COL", help="Treat each value of this column as a device.")
+]
 Shared = Annotated[bool, Option("--shared", help="For a fleet: one model for all devices.")]
-WorkerCount = Annotated[int | None, Option("--workers", min=1, help="Models to train at once. [default: one per core]")]
+WorkerCount = Annotated[
+    int | None, Option("--workers", min=1, help="Models to train at once. [default: one per core]")
+]
 Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Train on this Dask cluster.")]
 
-Window = Annotated[int | None, Option(help="The window length that it was trained on; 0 to stream.")]
+Window = Annotated[
+    int | None, Option(help="The window length that it was trained on; 0 to stream.")
+]
 Weights = Annotated[Path | None, Option(help="With model.py:Class, its trained weights.")]
 
-Time = Annotated[str | None, Option("--time", metavar="COL", help="The time column; 'none' makes each row one step.")]
+Time = Annotated[
+    str | None,
+    Option("--time", metavar="COL", help="The time column; 'none' makes each row one step."),
+]
 Separator = Annotated[str | None, Option(help="The field separator, if it is misread.")]
 Decimal = Annotated[str | None, Option(help="The decimal mark, if it is ambiguous.")]
-DayFirst = Annotated[bool | None, Option("--day-first/--month-first", help="The order of dates, if it is ambiguous.")]
-Missing = Annotated[float | None, Option(metavar="NUMBER", help="What the logger writes for no reading; nan for nothing.")]
+DayFirst = Annotated[
+    bool | None, Option("--day-first/--month-first", help="The order of dates, if it is ambiguous.")
+]
+Missing = Annotated[
+    float | None,
+    Option(metavar="NUMBER", help="What the logger writes for no reading; nan for nothing."),
+]
 
 
 def model_path(output: Path | None, stem: str, *sources: Path | None) -> Path:
     path = output or Path(f"{stem}.elstm")
     if path.is_dir():
         raise EdgeLstmError(f"{path} is a folder; -o takes the model file's name")
-    if path.exists() and any(source and source.exists() and path.samefile(source) for source in sources):
+    if path.exists() and any(
+        source and source.exists() and path.samefile(source) for source in sources
+    ):
         raise EdgeLstmError(f"writing {path} would destroy the input; choose another name")
     return path

@@ -23,11 +23,16 @@ def print_table(rows: Sequence[Sequence[object]], *, text_columns: int = 1) -> N
     from rich.table import Column, Table
 
     header, *body = ([printable(str(cell)) for cell in row] for row in rows)
-    columns = (Column(title, justify="left" if k < text_columns else "right") for k, title in enumerate(header))
+    columns = (
+        Column(title, justify="left" if k < text_columns else "right")
+        for k, title in enumerate(header)
+    )
     table = Table(*columns, box=None, pad_edge=False)
     for row in body:
         table.add_row(*row)
-    Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 1000).print(table)
+    Console(
+        markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 1000
+    ).print(table)
 
 
 def print_comparison(report: Mapping[str, Any]) -> None:
@@ -38,7 +43,12 @@ def print_comparison(report: Mapping[str, Any]) -> None:
     for name in ("float", "int8") if "classes" in report else ():
         classes, matrix = report["classes"], report[name]["confusion"]
         print()
-        print_table([[f"{name}: true \\ predicted", *classes], *([c, *row] for c, row in zip([*classes, "(other)"], matrix, strict=False))])
+        print_table(
+            [
+                [f"{name}: true \\ predicted", *classes],
+                *([c, *row] for c, row in zip([*classes, "(other)"], matrix, strict=False)),
+            ]
+        )
     agreement = f"; they agree on {report['agreement']:.2%}" if "agreement" in report else ""
     print(f"int8 against float: {report['loss']:+.2%} loss{agreement}")
 
@@ -50,5 +60,7 @@ def progress(updates: int) -> Iterator[Callable[[int, float], None]]:
 
     with Progress(console=Console(stderr=True)) as bar:
         task = bar.add_task("training", total=updates)
-        yield lambda update, loss: bar.update(task, completed=update, description=f"training, validation loss {loss:.4f}")
+        yield lambda update, loss: bar.update(
+            task, completed=update, description=f"training, validation loss {loss:.4f}"
+        )
         bar.update(task, completed=updates)

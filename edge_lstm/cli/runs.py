@@ -93,12 +93,22 @@ class Run:
     def _best_of(self, repeats: int, job: Job) -> Model:
         seeds = range(self.settings.seed, self.settings.seed + repeats)
         with open_workers(self.workers, self.scheduler) as workers:
-            work = ((seed, partial(fleet.trained, replace(self.settings, seed=seed), job)) for seed in seeds)
-            models: dict[int, Model] = dict(sorted((seed, done.result()) for seed, done in workers.run(work)))
-        names, figures = zip(*(headline(model.training["results"]) for model in models.values()), strict=True)
+            work = (
+                (seed, partial(fleet.trained, replace(self.settings, seed=seed), job))
+                for seed in seeds
+            )
+            models: dict[int, Model] = dict(
+                sorted((seed, done.result()) for seed, done in workers.run(work))
+            )
+        names, figures = zip(
+            *(headline(model.training["results"]) for model in models.values()), strict=True
+        )
         best = min(models, key=lambda seed: models[seed].training["validation"])
         spread = f"mean {np.mean(figures):.4f}, standard deviation {np.std(figures, ddof=1):.4f}"
-        print(f"int8 {names[0]} over {repeats} seeds: {spread}, from {min(figures):.4f} to {max(figures):.4f}")
+        print(
+            f"int8 {names[0]} over {repeats} seeds: {spread}, "
+            f"from {min(figures):.4f} to {max(figures):.4f}"
+        )
         print(f"keeping seed {best}, the best on validation")
         return models[best]
 
@@ -111,7 +121,9 @@ class Run:
             with open_workers(self.workers, self.scheduler) as workers:
                 outcome = Search(job, self.settings, limits, folder).run(seconds, workers)
             _print_front(outcome, limits)
-            write_atomically({(plot := path.with_suffix(".front.svg")): plot_front(outcome).encode()})
+            write_atomically(
+                {(plot := path.with_suffix(".front.svg")): plot_front(outcome).encode()}
+            )
             print(f"wrote {plot}")
             return outcome.model
 
@@ -130,17 +142,23 @@ class Run:
             with open_workers(self.workers, self.scheduler) as workers:
                 for member in fleet.one_each(devices, make, folder, workers):
                     members.append(member)
-                    _log.info("%d of %d: %s, %s", len(members), len(devices), member.name, member.status)
+                    _log.info(
+                        "%d of %d: %s, %s", len(members), len(devices), member.name, member.status
+                    )
         _print_fleet(sorted(members, key=lambda member: member.name))
         if failed := [member.name for member in members if not member.report]:
-            raise EdgeLstmError(f"{len(failed)} of {len(members)} device(s) failed: {', '.join(failed[:20])}")
+            raise EdgeLstmError(
+                f"{len(failed)} of {len(members)} device(s) failed: {', '.join(failed[:20])}"
+            )
 
 
 def _deliver(model: Model, path: Path) -> None:
     model.save(path)
     print_comparison(model.training["results"])
     season = getattr(model.network.predictor, "season", 0)
-    layers = ", ".join(map(str, model.network.layers)) + f", season of {season} steps" * bool(season)
+    layers = ", ".join(map(str, model.network.layers)) + f", season of {season} steps" * bool(
+        season
+    )
     print(f"wrote {path}: {layers}, quantized with {model.training['quantization']['method']}")
     for warning in warnings_about(model):
         _log.warning(warning)
@@ -149,15 +167,30 @@ def _deliver(model: Model, path: Path) -> None:
 def _print_front(outcome: Outcome, limits: Limits) -> None:
     shown = sorted({*outcome.front, outcome.winner}, key=lambda candidate: candidate.cost.flash)
     rows = [
-        [title(c.settings), f"{c.validation:.4f}", *(f"{n:,}" for n in vars(c.cost).values()), "chosen" * (c is outcome.winner)]
+        [
+            title(c.settings),
+            f"{c.validation:.4f}",
+            *(f"{n:,}" for n in vars(c.cost).values()),
+            "chosen" * (c is outcome.winner),
+        ]
         for c in shown
     ]
-    print(f"the best of {len(outcome.candidates)} finished trials, with costs predicted for {limits.board}")
+    print(
+        f"the best of {len(outcome.candidates)} finished "
+        f"trials, with costs predicted for {limits.board}"
+    )
     print_table([["model", "validation", "flash", "RAM", "instructions", ""], *rows])
-    noise = "not measured, for lack of time" if outcome.noise is None else f"{outcome.noise:.4f}; within it, the smallest wins"
+    noise = (
+        "not measured, for lack of time"
+        if outcome.noise is None
+        else f"{outcome.noise:.4f}; within it, the smallest wins"
+    )
     print(f"noise between seeds: {noise}")
     if cost := outcome.measured:
-        print(f"as compiled: {cost.flash:,} bytes of flash, {cost.ram:,} of RAM, {cost.instructions:,} instructions per step")
+        print(
+            f"as compiled: {cost.flash:,} bytes of flash, {cost.ram:,} "
+            f"of RAM, {cost.instructions:,} instructions per step"
+        )
 
 
 def _print_fleet(members: list[fleet.Member]) -> None:

@@ -49,7 +49,9 @@ def _stamp(text: str, day_first: bool) -> float:
     # Dates repeat from row to row, so parsing the halves apart makes a long log quick.
     if halves := _DATE_THEN_CLOCK.fullmatch(text):
         clock = _duration(halves[2])
-        return _parsed(halves[1], day_first) + (_parsed(halves[2], False) if clock is None else clock)
+        return _parsed(halves[1], day_first) + (
+            _parsed(halves[2], False) if clock is None else clock
+        )
     duration = _duration(text)
     return _parsed(text, day_first) if duration is None else duration
 

@@ -66,7 +66,9 @@ class Records:
 
 def as_labels(cells: Column) -> Array:
     """Text in which 1, 1.0 and "1" are the same label, and any word for "missing" is empty."""
-    known = {cell: re.sub(r"(?<=\d)\.0+$", "", str(cell).strip()) for cell in set(cells) if cell == cell}
+    known = {
+        cell: re.sub(r"(?<=\d)\.0+$", "", str(cell).strip()) for cell in set(cells) if cell == cell
+    }
     known = {cell: "" if text.lower() in _NO_LABEL else text for cell, text in known.items()}
     return np.array([known.get(cell, "") for cell in cells], object)
 
@@ -101,7 +103,9 @@ class ColumnReader:
         if isinstance(wanted, str):
             return names.position_of(wanted, self.layout.names)
         titles = enumerate(self.layout.names)
-        return next((k for k, t in titles if wanted.fullmatch(t) and t not in self.request.columns), None)
+        return next(
+            (k for k, t in titles if wanted.fullmatch(t) and t not in self.request.columns), None
+        )
 
     def _of_kind(self, *kinds: Kind) -> list[int]:
         return [k for k, kind in enumerate(self.layout.kinds) if kind in kinds]
@@ -118,7 +122,9 @@ class ColumnReader:
         if chosen:
             found = [names.position_of(chosen, titles)]
         else:
-            found = (dates or clocks or list(filter(self._counts_time, self._of_kind(Kind.NUMBER))))[:1]
+            found = (
+                dates or clocks or list(filter(self._counts_time, self._of_kind(Kind.NUMBER)))
+            )[:1]
         if found and self.layout.kinds[found[0]] is Kind.NUMBER:
             first = self._sampled(found[0])[:1].sum()
             millis = {"ms", "(ms)", "[ms]", "millis"} & set(names.folded(titles[found[0]]).split())
@@ -168,7 +174,9 @@ class ColumnReader:
             return [names.position_of(name, titles) for name in wanted]
         if all(name.isdecimal() and int(name) <= len(titles) for name in wanted):
             return [names.position_of(name, titles) for name in wanted]
-        spare = [k for k in self._of_kind(Kind.NUMBER, Kind.EMPTY) if k not in [*self.time, *self.texts]]
+        spare = [
+            k for k in self._of_kind(Kind.NUMBER, Kind.EMPTY) if k not in [*self.time, *self.texts]
+        ]
         if len(spare) != len(wanted):
             raise EdgeLstmError(
                 f"expected {len(wanted)} reading(s) per row, for {names.listed(wanted)}, but the "
@@ -190,7 +198,9 @@ class ColumnReader:
             cells = column(position)
             parsed, unreadable = self._numbers.read(cells)
             title = self.layout.names[position]
-            faults.update({k: f"{cells[k][:40]!r} in {title!r} is not a number" for k in unreadable})
+            faults.update(
+                {k: f"{cells[k][:40]!r} in {title!r} is not a number" for k in unreadable}
+            )
             return parsed
 
         if not self.values:
@@ -206,7 +216,9 @@ class ColumnReader:
 
         cells = column(self.time[0])
         if len(self.time) == 2:
-            cells = [f"{d.strip()} {t.strip()}" for d, t in zip(cells, column(self.time[1]), strict=True)]
+            cells = [
+                f"{d.strip()} {t.strip()}" for d, t in zip(cells, column(self.time[1]), strict=True)
+            ]
         if self._unit or isinstance(cells, np.ndarray):
             seconds = numbers(self.time[0]) * (self._unit or 1)
         else:

@@ -38,10 +38,15 @@ def read_array(data: Any, request: Request) -> tuple[ColumnReader, Records]:
 def read_frame(frame: Any, request: Request) -> tuple[ColumnReader, Records]:
     frame = frame.to_frame() if frame.ndim == 1 else frame
     unnamed = all(isinstance(title, int) for title in frame.columns)
-    titles = [str(k + 1) if unnamed else str(title).strip() for k, title in enumerate(frame.columns)]
+    titles = [
+        str(k + 1) if unnamed else str(title).strip() for k, title in enumerate(frame.columns)
+    ]
     series = [frame.iloc[:, k] for k in range(frame.shape[1])]
     if frame.index.dtype.kind in "MO" and frame.index.nlevels == 1:
-        titles, series = [*titles, str(frame.index.name or "index")], [*series, frame.index.to_series()]
+        titles, series = (
+            [*titles, str(frame.index.name or "index")],
+            [*series, frame.index.to_series()],
+        )
     columns, kinds = zip(*map(_typed, series), strict=True) if series else ((), ())
     return _read(Layout(tuple(titles), kinds, not unnamed, 0), list(columns), request)
 
@@ -79,7 +84,9 @@ def sheet_lines(path: Path) -> Iterator[list[str]]:
                 raise ValueError(f"it unpacks to more than {MAX_SHEET_BYTES >> 30} GB, the limit")
         book = openpyxl.load_workbook(path, read_only=True, data_only=True)
         rows = book.worksheets[0].iter_rows(values_only=True)
-        yield ["\t".join(" ".join(str("" if c is None else c).split()) for c in row) for row in rows]
+        yield [
+            "\t".join(" ".join(str("" if c is None else c).split()) for c in row) for row in rows
+        ]
         book.close()
     except (OSError, ValueError, KeyError, SyntaxError, zipfile.BadZipFile) as error:
         raise EdgeLstmError(f"cannot read {path}: {error}") from error

@@ -96,7 +96,9 @@ def _is_data(row: Row, kinds: Sequence[Kind]) -> bool:
     telling = [found == kind for found, kind in pairs if Kind.EMPTY not in (found, kind)]
     if not telling:
         return any(cell.strip() for cell in row)  # nothing but words for "missing"
-    numbers = [found is kind for found, kind in pairs if kind is Kind.NUMBER and found != Kind.EMPTY]
+    numbers = [
+        found is kind for found, kind in pairs if kind is Kind.NUMBER and found != Kind.EMPTY
+    ]
     dated = Kind.DATE not in kinds or (Kind.EMPTY, Kind.DATE) in pairs
     return dated and len(row) * 2 > len(kinds) and sum(numbers) * 2 > len(numbers)
 
@@ -116,7 +118,11 @@ def _could_name(titles: Row, kinds: Sequence[Kind]) -> bool:
     """Not if it is too short, or is line noise."""
     last = max(k for k, kind in enumerate(kinds) if kind is not Kind.EMPTY)
     text = "".join(titles)
-    return len(titles) >= last and text.replace("\xa0", "").isprintable() and any(map(str.isalnum, text))
+    return (
+        len(titles) >= last
+        and text.replace("\xa0", "").isprintable()
+        and any(map(str.isalnum, text))
+    )
 
 
 def _header_merit(titles: Row, kinds: Sequence[Kind], wanted: Sequence[str]) -> tuple[int, ...]:

@@ -57,7 +57,9 @@ def file_lines(path: Path) -> Iterator[list[str]]:
             while chunk := file.read(CHUNK):
                 yield splitter.feed(chunk)
                 if splitter.overlong:
-                    raise EdgeLstmError(f"{path} has a line past the limit of {MAX_LINE:,} characters")
+                    raise EdgeLstmError(
+                        f"{path} has a line past the limit of {MAX_LINE:,} characters"
+                    )
     except (OSError, EOFError, zlib.error, UnicodeError) as error:
         cause = getattr(error, "strerror", None) or error
         raise EdgeLstmError(f"cannot read {path}: {cause}") from error

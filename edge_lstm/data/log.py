@@ -38,8 +38,12 @@ def read_log(data: Any, request: Request) -> Log:
     if not len(records):
         raise EdgeLstmError("the data has no rows")
     notes, titles = [], columns.names
+    if (above := columns.layout.first_row - columns.layout.has_header) > 0:
+        notes.append(f"passed over {above:,} other line(s) above the first row of data")
     if columns.time:
-        notes.append("time from " + " and ".join(repr(columns.layout.names[k]) for k in columns.time))
+        notes.append(
+            "time from " + " and ".join(repr(columns.layout.names[k]) for k in columns.time)
+        )
     if columns.sensor is not None:
         titles, records = _pivoted(records, request.columns, titles[0])
         notes.append(f"long form, with rows at the times of {titles[0]!r}")
@@ -74,7 +78,9 @@ def _read(data: Any, request: Request) -> tuple[ColumnReader, Records]:
     return reader.columns, Records.joined([part for part in parts if part is not None])
 
 
-def _pivoted(records: Records, wanted: tuple[str, ...], value: str) -> tuple[tuple[str, ...], Records]:
+def _pivoted(
+    records: Records, wanted: tuple[str, ...], value: str
+) -> tuple[tuple[str, ...], Records]:
     """One column for each sensor. A row holds what each reported since the row before."""
     assert records.seconds is not None
     records = records[np.argsort(records.seconds, kind="stable")]
@@ -103,4 +109,6 @@ def _without_labels(log: Log, skipped: list[str]) -> Log:
     left_out = [*skipped, *np.array(log.names)[~keep].tolist()]
     note = [f"left out as counters or labels: {names.listed(left_out)}"] if left_out else []
     kept = tuple(np.array(log.names)[keep].tolist())
-    return Log(kept, replace(log.records, values=values[:, keep]), (*log.notes, *note), log.text_names)
+    return Log(
+        kept, replace(log.records, values=values[:, keep]), (*log.notes, *note), log.text_names
+    )

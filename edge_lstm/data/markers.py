@@ -6,7 +6,12 @@ import numpy as np
 
 from firmware_ref.graph import Array
 
-_NINES = [sign * (10.0**digits - last) for sign in (1, -1) for digits in range(2, 8) for last in (1, 0.1, 0.01)]
+_NINES = [
+    sign * (10.0**digits - last)
+    for sign in (1, -1)
+    for digits in range(2, 8)
+    for last in (1, 0.1, 0.01)
+]
 _CUSTOMARY = np.array(
     [*_NINES, -200, -127, -128, -273.15, -1000, -6999, 6999, -7999, 7999, -32768, 32767, 65535,
      -3276.8, 3276.7, 6553.5, -327.68, 327.67, 655.35, 2**31 - 1, -(2**31), 2**32 - 1],
@@ -26,7 +31,9 @@ def _marker(column: Array) -> float:
             distances = np.abs(others - extreme)
             # A sensor that really reaches this value has readings on the way to it.
             nearest, nearer_tenth, middle = np.quantile(distances, [0, 0.1, 0.5])
-            if nearest > max(3 * (nearer_tenth - nearest), 0.5 * (middle - nearest), 0.05 * abs(extreme)):
+            if nearest > max(
+                3 * (nearer_tenth - nearest), 0.5 * (middle - nearest), 0.05 * abs(extreme)
+            ):
                 return float(extreme)
     return np.nan
 

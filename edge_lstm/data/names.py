@@ -16,8 +16,10 @@ TIME = re.compile(
 COUNTER = re.compile(
     r"(#|no\.?|nr\.?|id|idx|index|row|row[_ ]?id|record|sample|seq|step|unnamed.*)", re.IGNORECASE
 )
-LABEL = re.compile(r"(is_?)?(anomaly|outlier|changepoint|fault|attack|label|class)s?", re.IGNORECASE)
-CLASS = re.compile(r"label|class|activity|category|target|y", re.IGNORECASE)
+LABEL = re.compile(
+    r"(is_?)?(anomaly|outlier|changepoint|fault|attack|label|class)s?", re.IGNORECASE
+)
+CLASS = re.compile(r"label|class|activity|category|target", re.IGNORECASE)
 SEQUENCE = re.compile(
     r"(seq|sequence|recording|session|trial|case|instance)([_ ]?id)?|((series|sample)[_ ]?)?id",
     re.IGNORECASE,

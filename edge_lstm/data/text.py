@@ -78,7 +78,7 @@ class TextReader:
         if not any(map(str.strip, head)):
             return None
         separator = self._separator or sniff_separator(head)
-        rows = split_rows(head, separator)
+        rows = _first_recording(split_rows(head, separator))
         layout = find_layout(rows, self._request.names)
         if layout and separator == "," and not self._separator and _one_column(rows, layout):
             rows = split_rows(head, separator := ";")
@@ -98,7 +98,9 @@ class TextReader:
         rows = [[item.get(field, "") for field in fields] for item in objects]
         kinds = tuple(usual_kind(_column(rows, k)) for k in range(len(fields)))
         named = not fields[0].isdecimal()
-        columns = ColumnReader(Layout(fields, kinds, named, 0), lambda k: _column(rows, k), self._request)
+        columns = ColumnReader(
+            Layout(fields, kinds, named, 0), lambda k: _column(rows, k), self._request
+        )
         self._fields = fields
         return columns
 
@@ -111,7 +113,9 @@ class TextReader:
 
     def _records(self, columns: ColumnReader, lines: list[str]) -> tuple[Records, int]:
         """The records, and how many lines were read before any new header."""
-        rows = list(map(self._json_row, lines)) if self._fields else split_rows(lines, self._separator)
+        rows = (
+            list(map(self._json_row, lines)) if self._fields else split_rows(lines, self._separator)
+        )
         width = len(columns.layout.names)
         odd = [k for k, row in enumerate(rows) if len(row) != width or not row[0] or "#" in row[0]]
         if max(map(len, lines), default=0) > MAX_LINE:
@@ -136,7 +140,9 @@ class TextReader:
                     break
                 self._on_fault(self._line + k + 1, problem)
             dropped.add(k)
-        return records[np.setdiff1d(np.arange(used), list(dropped)) if dropped else slice(used)], used
+        return records[
+            np.setdiff1d(np.arange(used), list(dropped)) if dropped else slice(used)
+        ], used
 
     def _names_all(self, line: str, wanted: Sequence[str]) -> bool:
         if self._fields or len(line) > MAX_LINE:
@@ -155,6 +161,20 @@ class TextReader:
 
 def _column(rows: Sequence[Row], position: int) -> list[str]:
     return [row[position] if position < len(row) else "" for row in rows]
+
+
+def _first_recording(rows: list[Row]) -> list[Row]:
+    """Up to where the same titles come again, perhaps in another order."""
+    seen: dict[frozenset[str], int] = {}
+    for number, row in enumerate(rows):
+        first = seen.setdefault(frozenset(row), number)
+        if (
+            number - first > 2
+            and len(set(row)) > 1
+            and all(kind_of(cell) is Kind.TEXT for cell in row)
+        ):
+            return rows[:number]
+    return rows
 
 
 def _one_column(rows: Sequence[Row], layout: Layout) -> bool:

@@ -114,4 +114,6 @@ class TorchStream(Stream):
 def open_streams(graph: Graph, count: int, engine: str, threads: int | None) -> Streams:
     if engine not in ("native", "torch"):
         raise EdgeLstmError(f"many streams run on the native or the torch engine, not {engine!r}")
-    return NativeStreams(graph, count, threads) if engine == "native" else TorchStreams(graph, count)
+    return (
+        NativeStreams(graph, count, threads) if engine == "native" else TorchStreams(graph, count)
+    )

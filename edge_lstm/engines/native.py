@@ -47,7 +47,9 @@ def _build(graph: Graph, isa: InstructionSet, folder: Path, generated: Path | No
     flags += [f"-DOBJECT_HEAD={object.__basicsize__}"]
     if sys.platform == "darwin":
         flags += ["-undefined", "dynamic_lookup"]
-    toolchain.compile_c(compiler, [*flags, str((generated or folder) / "glue.c"), "-o", "model.so"], folder)
+    toolchain.compile_c(
+        compiler, [*flags, str((generated or folder) / "glue.c"), "-o", "model.so"], folder
+    )
     return folder / "model.so"
 
 
@@ -63,7 +65,9 @@ class Kernel:
         self.isa = chosen_instruction_set(isa)
         recipe = f"{graph.digest}{self.isa.name}{object.__basicsize__}{generated}"
         try:
-            with cached_library(recipe, partial(_build, graph, self.isa, generated=generated)) as path:
+            with cached_library(
+                recipe, partial(_build, graph, self.isa, generated=generated)
+            ) as path:
                 library = ctypes.CDLL(str(path))
         except OSError as error:
             raise EdgeLstmError(f"cannot build or load the compiled model: {error}") from error
@@ -111,7 +115,9 @@ class NativeStream(Stream):
 
     def _advance(self, readings: Array) -> Array:
         results = np.empty((len(readings), self.graph.result.size), np.float32)
-        self.kernel.replay(self._address, readings.ctypes.data, results.ctypes.data, len(results), 1)
+        self.kernel.replay(
+            self._address, readings.ctypes.data, results.ctypes.data, len(results), 1
+        )
         return results
 
     def _read_state(self) -> list[Array]:

@@ -33,6 +33,7 @@ def onnx_session(content: bytes, threads: int = 1) -> Any:
 
 class OnnxStream(Stream):
     engine = "onnx"
+    _state: list[Array]
 
     def __init__(self, graph: Graph, content: bytes | None = None) -> None:
         self._session = onnx_session(content or onnx_bytes(graph))

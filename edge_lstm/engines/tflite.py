@@ -28,6 +28,7 @@ def tflite_runtime() -> Any:
 
 class TfliteStream(Stream):
     engine = "tflite"
+    _state: list[Array]
 
     def __init__(self, graph: Graph, content: bytes | None = None) -> None:
         runtime = tflite_runtime()

@@ -57,7 +57,9 @@ class Runner(ABC):
 class EagerRunner(Runner):
     def __init__(self, graph: Graph, count: int) -> None:
         super().__init__(graph, count)
-        self._kernels = {v: self._kernel(v) for v in graph.values if v.op not in ("readings", "state")}
+        self._kernels = {
+            v: self._kernel(v) for v in graph.values if v.op not in ("readings", "state")
+        }
         self._state = [self._zeros(state.before) for state in graph.states]
 
     def _zeros(self, value: Value) -> Tensor:
@@ -83,7 +85,9 @@ class EagerRunner(Runner):
         arrays = {name: self.tensor(array) for name, array in value.arrays.items()}
         match value.op:
             case "constant":
-                constant = (arrays["values"].int() if integer else arrays["values"]).expand(self.count, 1, -1)
+                constant = (arrays["values"].int() if integer else arrays["values"]).expand(
+                    self.count, 1, -1
+                )
                 return lambda: constant
             case "slice":
                 return lambda x: x[..., value.start : value.start + value.size]
@@ -98,8 +102,15 @@ class EagerRunner(Runner):
             case "step":
                 return lambda x: (x > 0).to(x.dtype) * (ops.step_height(value) if integer else 1)
             case "quantize":
-                factor, ends = self.tensor(arithmetic.conversion_factor(graph, value)), arithmetic.clamp_range(graph, value)
-                return lambda x: (x * factor).clamp(*ends).round().int() if integer else (x * factor).clamp(*ends)
+                factor, ends = (
+                    self.tensor(arithmetic.conversion_factor(graph, value)),
+                    arithmetic.clamp_range(graph, value),
+                )
+                return lambda x: (
+                    (x * factor).clamp(*ends).round().int()
+                    if integer
+                    else (x * factor).clamp(*ends)
+                )
             case "dequantize":
                 factor = self.tensor(arithmetic.conversion_factor(graph, value))
                 return lambda x: x.float() * factor
@@ -121,7 +132,9 @@ class EagerRunner(Runner):
         if value.op == "dense":
             weights, shifts = arrays["weights"].double().T, arrays["shift"].int()
 
-            def exact(x: Tensor) -> Tensor:  # CUDA has no int32 product; doubles hold these sums exactly
+            def exact(
+                x: Tensor,
+            ) -> Tensor:  # CUDA has no int32 product; doubles hold these sums exactly
                 total = (x.double() @ weights).int() + arrays["bias"]
                 return (total * arrays["multiplier"] + (1 << (shifts - 1))) >> shifts
 
@@ -143,7 +156,8 @@ class FusedRunner(Runner):
         self._programs = -(-count // STREAMS_PER_PROGRAM)
         rows = self._programs * STREAMS_PER_PROGRAM
         self._memory = {
-            kind: self.tensor(np.zeros((rows, width), kind)) for kind, width in source.widths.items()
+            kind: self.tensor(np.zeros((rows, width), kind))
+            for kind, width in source.widths.items()
         }
         self._tables = [self.tensor(np.concatenate(parts)) for parts in source.tables.values()]
 
@@ -158,7 +172,9 @@ class FusedRunner(Runner):
     def run(self, readings: Tensor) -> Tensor:
         results = self._results(readings)
         arguments = readings.contiguous(), results, *self._memory.values(), *self._tables
-        self.kernel[(self._programs,)](*arguments, self.count, readings.shape[1], enable_fp_fusion=False, num_stages=1)
+        self.kernel[(self._programs,)](
+            *arguments, self.count, readings.shape[1], enable_fp_fusion=False, num_stages=1
+        )
         return results
 
 

@@ -42,12 +42,16 @@ class Scaler:
                 if not np.allclose(raw, raw[0] + probe * (raw[1] - raw[0])):
                     raise ValueError(f"{type(given).__name__} is not linear")
                 given = raw[0], raw[1] - raw[0]
-            mean, scale = (np.broadcast_to(np.ravel(x).astype(float), width) for x in given or (0, 1))
+            mean, scale = (
+                np.broadcast_to(np.ravel(x).astype(float), width) for x in given or (0, 1)
+            )
             if not (np.isfinite([mean, scale]).all() and scale.all()):
                 raise ValueError("a scale is 0, or a number is not finite")
         except (TypeError, ValueError, AttributeError) as error:
             cause = str(error).splitlines()[0]
-            raise EdgeLstmError(f"a scaler needs a mean and a scale for {width} column(s): {cause}") from error
+            raise EdgeLstmError(
+                f"a scaler needs a mean and a scale for {width} column(s): {cause}"
+            ) from error
         return cls(mean, scale)
 
 
@@ -56,16 +60,22 @@ def in_raw_units(blueprint: Blueprint, scaler: Scaler, truth: Array, markers: Ar
     user's own scaling. The output is still in the original's units."""
     centre = usable_centre(np.nanmean(truth, axis=0, dtype=np.float64))
     deviations = truth - centre
-    unit = np.maximum([spread(column) for column in deviations.T], np.nanmax(np.abs(deviations), axis=0) / 4)
+    unit = np.maximum(
+        [spread(column) for column in deviations.T], np.nanmax(np.abs(deviations), axis=0) / 4
+    )
     gain = floats(1 / np.where(unit > 1e-20, unit, np.abs(scaler.scale)))
     nothing = np.zeros_like(centre)
     scaling = Scaling(centre, nothing, nothing, gain, markers)
 
     factor, offset = _to_model_input(scaling, scaler)
     first, *rest = copy.deepcopy(blueprint.layers)
-    matrix, bias = ("input_weights", "input_bias") if isinstance(first, Recurrent) else ("weights", "bias")
+    matrix, bias = (
+        ("input_weights", "input_bias") if isinstance(first, Recurrent) else ("weights", "bias")
+    )
     weights = first.weights[matrix].astype(np.float64)
-    first.weights[bias] = floats(first.weights[bias] + weights @ (offset * blueprint.input_gain + blueprint.input_offset))
+    first.weights[bias] = floats(
+        first.weights[bias] + weights @ (offset * blueprint.input_gain + blueprint.input_offset)
+    )
     first.weights[matrix] = floats(weights * factor * blueprint.input_gain)
     ones = np.ones(blueprint.outputs, np.float32)
     labels = tuple(f"output {k + 1}" for k in range(len(ones))) if len(ones) > 1 else ("output",)
@@ -77,7 +87,9 @@ def _to_model_input(scaling: Scaling, scaler: Scaler) -> tuple[Array, Array]:
     return 1 / (scaling.level_gain * scaler.scale), (scaling.centre - scaler.mean) / scaler.scale
 
 
-def matched(network: Network, blueprint: Blueprint, scaler: Scaler, readings: Array, window: int | None) -> tuple[Network, str]:
+def matched(
+    network: Network, blueprint: Blueprint, scaler: Scaler, readings: Array, window: int | None
+) -> tuple[Network, str]:
     """The network, with any input that the original adds to its output, and what was checked."""
     length = round_up(blueprint.window or window or _CHECKED_STEPS, blueprint.steps_per_call)
     if len(readings) < length:
@@ -101,11 +113,18 @@ def matched(network: Network, blueprint: Blueprint, scaler: Scaler, readings: Ar
             for extra in (None, added):
                 gap = float(np.abs(theirs - own - (0 if extra is None else last[:, extra])).max())
                 if gap <= _TOLERANCE * max(np.abs(theirs).max(), 1):
-                    checked = f"float matches the original within {gap:.1e} on {count} windows of your data"
-                    return network if extra is None else _with_inputs_added(network, scaler, extra), checked
+                    checked = (
+                        "float matches the original within "
+                        f"{gap:.1e} on {count} windows of your data"
+                    )
+                    return network if extra is None else _with_inputs_added(
+                        network, scaler, extra
+                    ), checked
                 closest = min(closest, gap)
     if np.isinf(closest):
-        raise EdgeLstmError(f"the original does not run on windows of {length} readings; give --window")
+        raise EdgeLstmError(
+            f"the original does not run on windows of {length} readings; give --window"
+        )
     layers, suspects = " -> ".join(map(str, blueprint.layers)), ", ".join(blueprint.unexplained)
     raise EdgeLstmError(
         f"the original differs by {closest:.2g} from its layers in a row ({layers}), so it does "

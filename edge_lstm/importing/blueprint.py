@@ -31,7 +31,9 @@ def refuse(what: str) -> NoReturn:
 
 
 def floats(array: Any) -> Array:
-    return np.array(array.detach().cpu().float().numpy() if hasattr(array, "detach") else array, np.float32)
+    return np.array(
+        array.detach().cpu().float().numpy() if hasattr(array, "detach") else array, np.float32
+    )
 
 
 def regated(array: Array, theirs: Sequence[str], cell: str) -> Array:
@@ -70,7 +72,7 @@ class Blueprint:
         elif name not in ACTIVATIONS:
             refuse(f"the activation {name}")
         elif name != "linear" and self._open_dense():
-            self.layers[-1] = replace(self.layers[-1], activation=name)  # type: ignore[call-arg]
+            self.layers[-1] = replace(self.layers[-1], activation=name)  # type: ignore[arg-type]
         elif name != "linear":
             if not self.layers:
                 refuse(f"{name} applied straight to the input")
@@ -78,7 +80,10 @@ class Blueprint:
 
     def add_affine(self, gain: Array | float, offset: Array | float) -> None:
         if not self.layers:
-            self.input_gain, self.input_offset = self.input_gain * gain, self.input_offset * gain + offset
+            self.input_gain, self.input_offset = (
+                self.input_gain * gain,
+                self.input_offset * gain + offset,
+            )
         elif self._open_dense():
             weights = self.layers[-1].weights
             weights["weights"] = floats(weights["weights"] * np.reshape(gain, (-1, 1)))
@@ -95,10 +100,14 @@ class Blueprint:
         if self.ending:
             refuse(f"{self.ending} before the last layer, as in attention")
         if self.layers and layer.weights and _matrix(layer).shape[1] != self.outputs:
-            wanted = f"a layer that takes {_matrix(layer).shape[1]} values after one that gives {self.outputs}"
+            takes = _matrix(layer).shape[1]
+            wanted = f"a layer that takes {takes} values after one that gives {self.outputs}"
             refuse(f"{wanted}, as when steps or branches are flattened or joined")
         self.layers.append(layer)
-        if sum(array.size for one in self.layers for array in one.weights.values()) > MAX_PARAMETERS:
+        if (
+            sum(array.size for one in self.layers for array in one.weights.values())
+            > MAX_PARAMETERS
+        ):
             raise EdgeLstmError(f"the model has more than {MAX_PARAMETERS:,} parameters, the limit")
 
     def check(self) -> None:

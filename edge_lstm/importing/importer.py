@@ -70,13 +70,15 @@ def import_model(
     activation: str | None = None,
     **options: Any,
 ) -> Model:
-    """`file` is ONNX, Keras or torch weights; or `model.py:Class`, built with `arguments` and `weights`."""
+    """`file` is ONNX, Keras or torch weights; or `model.py:Class`, to be given `weights`."""
     own_class = re.fullmatch(r".+\.py:\w+", str(file))
     if own_class and weights is None:
         raise EdgeLstmError(f"{file} needs its trained weights: give --weights")
     path = Path(weights if own_class and weights else file)
     if not path.is_file() or path.stat().st_size > MAX_FILE_BYTES:
-        raise EdgeLstmError(f"{path} is missing, or larger than {MAX_FILE_BYTES >> 20} MB, the limit")
+        raise EdgeLstmError(
+            f"{path} is missing, or larger than {MAX_FILE_BYTES >> 20} MB, the limit"
+        )
 
     def read(features: int) -> Blueprint:
         if path.suffix.lower() == ".onnx":
@@ -90,7 +92,9 @@ def import_model(
         with needing("torch", "importing a torch model"):
             from edge_lstm.importing import state_dict, torch_module
         if own_class:
-            return torch_module.read_module(state_dict.build_module(str(file), path, arguments or {}), features)
+            return torch_module.read_module(
+                state_dict.build_module(str(file), path, arguments or {}), features
+            )
         return state_dict.read_state_dict(path, features, activation)
 
     return replace(_imported(read, data, ImportOptions(**options)), name=path.stem)
@@ -100,18 +104,28 @@ def _series(data: Any, options: ImportOptions) -> tuple[Series, int | None]:
     """And the length of the windows, if the data comes as windows."""
     length = data.shape[1] if getattr(data, "ndim", 0) == 3 else None
     data = (floats(data), [""] * len(data)) if length else data
-    series = Series.for_training(read_log(data, Request(as_names(options.inputs), (), options.read)), options.read)
+    series = Series.for_training(
+        read_log(data, Request(as_names(options.inputs), (), options.read)), options.read
+    )
     # The original saw rows as they came, so short gaps are not filled in.
-    series = series.as_sequences() if series.log.text_names else replace(series, cadence=replace(series.cadence, fill=False))
+    series = (
+        series.as_sequences()
+        if series.log.text_names
+        else replace(series, cadence=replace(series.cadence, fill=False))
+    )
     if series.rows < FEWEST_ROWS:
-        raise EdgeLstmError(f"too few rows: there are {series.rows}, and calibration needs {FEWEST_ROWS} or more")
+        raise EdgeLstmError(
+            f"too few rows: there are {series.rows}, and calibration needs {FEWEST_ROWS} or more"
+        )
     for name in np.array(series.log.names)[np.isnan(series.truth).all(axis=0)]:
         raise EdgeLstmError(f"the column {str(name)!r} has no readings")
     return series, length
 
 
 def _imported(read: Callable[[int], Blueprint], data: Any, options: ImportOptions) -> Model:
-    settings = Settings(options.task, false_alarm_rate=options.false_alarm_rate, max_loss=options.max_loss)
+    settings = Settings(
+        options.task, false_alarm_rate=options.false_alarm_rate, max_loss=options.max_loss
+    )
     series, length = _series(data, options)
     try:
         blueprint = read(len(series.log.names))
@@ -132,8 +146,8 @@ def _imported(read: Callable[[int], Blueprint], data: Any, options: ImportOption
         _log.log(logging.WARNING if "assumed" in note else logging.INFO, note)
 
     window = next((n for n in (options.window, blueprint.window, length) if n is not None), None)
-    if window and not 2 <= window <= MAX_WINDOW:
-        raise EdgeLstmError(f"a window has 2 to {MAX_WINDOW:,} readings, not {window}; 0 streams")
+    if window and not 1 <= window <= MAX_WINDOW:
+        raise EdgeLstmError(f"a window has 1 to {MAX_WINDOW:,} readings, not {window}; 0 streams")
     scaler = Scaler.of(options.scaler, blueprint.inputs)
     network = in_raw_units(blueprint, scaler, series.truth, series.markers)
     if blueprint.runners:
@@ -158,55 +172,91 @@ def _imported(read: Callable[[int], Blueprint], data: Any, options: ImportOption
     return model
 
 
-def _with_output(network: Network, blueprint: Blueprint, series: Series, scaler: Scaler, options: ImportOptions) -> Network:
+def _with_output(
+    network: Network, blueprint: Blueprint, series: Series, scaler: Scaler, options: ImportOptions
+) -> Network:
     if options.task == "classify" or blueprint.ending == "log_softmax":
         return _as_classifier(network, blueprint, options.classes)
     output, last, count = network.output, blueprint.layers[-1], blueprint.outputs
     assert isinstance(output, Readout)
     if blueprint.ending:
         if options.task == "anomaly":
-            raise EdgeLstmError("a model that ends in softmax predicts no readings, so it cannot be a detector")
+            raise EdgeLstmError(
+                "a model that ends in softmax predicts no readings, so it cannot be a detector"
+            )
         return replace(network, output=replace(output, softmax=True))
 
     inputs = series.log.names
     targets = tuple(names.position_of(name, inputs) for name in as_names(options.target))
-    if not targets and isinstance(last, Dense) and last.activation != "sigmoid" and len(inputs) in (1, count):
+    if (
+        not targets
+        and isinstance(last, Dense)
+        and last.activation != "sigmoid"
+        and len(inputs) in (1, count)
+    ):
         targets = tuple(range(len(inputs)))
         _log.info("taking its output as the next reading(s) of %s", ", ".join(inputs))
     if targets and count != len(targets) and len(targets) > 1:
-        raise EdgeLstmError(f"the model gives {count} value(s), which do not fit {len(targets)} targets")
+        raise EdgeLstmError(
+            f"the model gives {count} value(s), which do not fit {len(targets)} targets"
+        )
     if not targets and options.task == "anomaly":
         raise EdgeLstmError("a detector must know which inputs the model predicts; give --target")
     if targets:
-        output = replace(output, labels=tuple(inputs[k] for k in targets), targets=targets, horizon=count // len(targets))
+        output = replace(
+            output,
+            labels=tuple(inputs[k] for k in targets),
+            targets=targets,
+            horizon=count // len(targets),
+        )
     own = (scaler.mean[list(targets)], scaler.scale[list(targets)]) if targets else None
     if options.target_scaler is None and options.scaler is not None and not targets:
-        _log.warning("the output stays in the model's own units; give --target or its scaler to convert it")
-    back = Scaler.of(own if options.target_scaler is None else options.target_scaler, len(output.labels))
+        _log.warning(
+            "the output stays in the model's own units; give --target or its scaler to convert it"
+        )
+    back = Scaler.of(
+        own if options.target_scaler is None else options.target_scaler, len(output.labels)
+    )
     mean, scale = back.mean.repeat(output.horizon), back.scale.repeat(output.horizon)
-    return replace(network, output=replace(output, gain=floats(scale), offset=floats(output.offset * scale + mean)))
+    return replace(
+        network,
+        output=replace(output, gain=floats(scale), offset=floats(output.offset * scale + mean)),
+    )
 
 
 def _as_classifier(network: Network, blueprint: Blueprint, classes: Sequence[str]) -> Network:
     *layers, head = network.layers
-    if not isinstance(head, Dense) or not head.weights or getattr(network.output, "added_features", ()):
+    if (
+        not isinstance(head, Dense)
+        or not head.weights
+        or getattr(network.output, "added_features", False)
+    ):
         refuse("a classifier that does not end in a dense layer")
     if blueprint.outputs == 1 and head.activation in ("linear", "sigmoid"):  # one logit: no, or yes
-        head = Dense({name: np.concatenate([0 * array, array]) for name, array in head.weights.items()})
+        head = Dense(
+            {name: np.concatenate([0 * array, array]) for name, array in head.weights.items()}
+        )
     elif head.activation == "sigmoid":
         refuse("a classifier with a sigmoid for each of several labels")
     count = len(head.weights["bias"])
     if classes and len(set(classes)) != count:
         raise EdgeLstmError(f"the model has {count} classes, but {len(set(classes))} were named")
-    return replace(network, layers=(*layers, head), output=Classifier(tuple(map(str, classes or range(count)))))
+    return replace(
+        network, layers=(*layers, head), output=Classifier(tuple(map(str, classes or range(count))))
+    )
 
 
 def _streaming_loss(windowed: Network, streaming: Network, known: Known) -> str:
     before, after = (network.trace().graph for network in (windowed, streaming))
     if isinstance(windowed.output, Classifier):
-        return f"{np.mean(known.results(before)[:, -1] != known.results(after)[:, -1]):.1%} of labels change"
+        return (
+            f"{np.mean(known.results(before)[:, -1] != known.results(after)[:, -1]):.1%} "
+            "of labels change"
+        )
     if windowed.output.targets:
-        was, now = (np.sqrt(np.nanmean(known.errors(graph, windowed) ** 2)) for graph in (before, after))
+        was, now = (
+            np.sqrt(np.nanmean(known.errors(graph, windowed) ** 2)) for graph in (before, after)
+        )
         return f"RMSE on your data goes from {was:.4g} to {now:.4g}, {now / was - 1:+.1%}"
     wanted = known.results(before)
     moved = np.sqrt(np.mean((known.results(after) - wanted) ** 2)) / (np.ptp(wanted) or 1)
@@ -218,10 +268,19 @@ def _chosen_mode(windowed: Network, known: Known, settings: Settings, fine_tune:
     saving = f"streaming takes about 1/{windowed.window} of the work"
     if not fine_tune:
         loss = _streaming_loss(windowed, streaming, known)
-        _log.info("keeping windows of %d; %s, but %s (choose it with --window 0, or --fine-tune)", windowed.window, saving, loss)
+        _log.info(
+            "keeping windows of %d; %s, but %s (choose it with --window 0, or --fine-tune)",
+            windowed.window,
+            saving,
+            loss,
+        )
         return windowed
     with needing("torch", "fine-tuning"):
         from edge_lstm.training.imitation import imitate
-    imitate(streaming, windowed, known.steps.between(0, int(known.checked[0])), settings, rounding=False)
-    _log.info("fine-tuned to stream: %s, and %s", saving, _streaming_loss(windowed, streaming, known))
+    imitate(
+        streaming, windowed, known.steps.between(0, int(known.checked[0])), settings, rounding=False
+    )
+    _log.info(
+        "fine-tuned to stream: %s, and %s", saving, _streaming_loss(windowed, streaming, known)
+    )
     return streaming

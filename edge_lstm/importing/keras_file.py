@@ -15,7 +15,13 @@ from typing import Any
 
 import numpy as np
 
-from edge_lstm.importing.blueprint import MAX_FILE_BYTES, Blueprint, check_unpacked_size, refuse, regated
+from edge_lstm.importing.blueprint import (
+    MAX_FILE_BYTES,
+    Blueprint,
+    check_unpacked_size,
+    refuse,
+    regated,
+)
 from edge_lstm.optional import optional_module
 from firmware_ref import EdgeLstmError
 from firmware_ref.graph import Array
@@ -28,10 +34,21 @@ _CELLS = {
 _FOLDERS = {"SimpleRNN": "simple_rnn", "TimeDistributed": "time_distributed"}
 _IDLE = ("InputLayer", "Dropout", "SpatialDropout1D", "GaussianNoise", "GaussianDropout")
 _REQUIRED = {
-    "activation": "tanh", "recurrent_activation": "sigmoid", "reset_after": True, "go_backwards": False,
-    "time_major": False, "return_state": False,
-}  # fmt: skip
-_PLAIN = {"max_value": None, "negative_slope": 0, "threshold": 0, "axis": -1, "lora_rank": None, "quantization_config": None}
+    "activation": "tanh",
+    "recurrent_activation": "sigmoid",
+    "reset_after": True,
+    "go_backwards": False,
+    "time_major": False,
+    "return_state": False,
+}
+_PLAIN = {
+    "max_value": None,
+    "negative_slope": 0,
+    "threshold": 0,
+    "axis": -1,
+    "lora_rank": None,
+    "quantization_config": None,
+}
 
 
 def read_keras(path: Path) -> Blueprint:
@@ -40,16 +57,28 @@ def read_keras(path: Path) -> Blueprint:
         if zipfile.is_zipfile(path):
             check_unpacked_size(path)
             with zipfile.ZipFile(path) as archive:
-                config, content = json.loads(archive.read("config.json")), archive.read("model.weights.h5")
+                config, content = (
+                    json.loads(archive.read("config.json")),
+                    archive.read("model.weights.h5"),
+                )
             with h5py.File(io.BytesIO(content)) as file:
                 return _blueprint(config, _Weights(h5py, file, zipped=True))
         with h5py.File(path) as file:
             if "model_config" not in file.attrs:
                 raise EdgeLstmError(f"{path} holds weights but no model; save it with model.save()")
-            return _blueprint(json.loads(file.attrs["model_config"]), _Weights(h5py, file, zipped=False))
+            return _blueprint(
+                json.loads(file.attrs["model_config"]), _Weights(h5py, file, zipped=False)
+            )
     except EdgeLstmError:
         raise
-    except (OSError, LookupError, TypeError, ValueError, RecursionError, zipfile.BadZipFile) as error:
+    except (
+        OSError,
+        LookupError,
+        TypeError,
+        ValueError,
+        RecursionError,
+        zipfile.BadZipFile,
+    ) as error:
         raise EdgeLstmError(f"{path} is damaged, or is not a Keras model") from error
 
 
@@ -79,7 +108,9 @@ class _Weights:
             paths = (p.decode() if isinstance(p, bytes) else p for p in group.attrs["weight_names"])
             return [self._array(group, path) for path in paths]
         # The archive numbers layers by their class, whatever they were named.
-        folder = _FOLDERS.get(kind, kind.lower()) + (f"_{self._met[kind]}" if self._met[kind] else "")
+        folder = _FOLDERS.get(kind, kind.lower()) + (
+            f"_{self._met[kind]}" if self._met[kind] else ""
+        )
         self._met[kind] += 1
         root = "layers" if "layers" in self._file else "_layer_checkpoint_dependencies"
         inner = "/cell" if kind in _CELLS else "/layer" if kind == "TimeDistributed" else ""
@@ -101,8 +132,14 @@ def _chain(config: Any) -> list[Any]:
     layers = list(config["config"]["layers"])
     for layer in layers:
         if not str(layer.get("module", "keras")).startswith("keras") or layer["class_name"] not in (
-            *_CELLS, *_IDLE, "Dense", "TimeDistributed", "Activation", "ReLU", "Softmax",
-        ):  # fmt: skip
+            *_CELLS,
+            *_IDLE,
+            "Dense",
+            "TimeDistributed",
+            "Activation",
+            "ReLU",
+            "Softmax",
+        ):
             refuse(f"the Keras layer {layer['class_name']}")
     if config["class_name"] != "Sequential":
         names = [layer["config"]["name"] for layer in layers]
@@ -127,10 +164,21 @@ def _blueprint(config: Any, weights: _Weights) -> Blueprint:
             blueprint.window = blueprint.window or shape[1]
         if kind in _CELLS:
             _insist(kind, options, _REQUIRED)
-            (cell, gates), (kernel, recurrent, *bias) = _CELLS[kind], weights.of(kind, options["name"])
-            biases = dict(zip(("input_bias", "hidden_bias"), np.atleast_2d(*bias) if bias else (), strict=False))
+            (cell, gates), (kernel, recurrent, *bias) = (
+                _CELLS[kind],
+                weights.of(kind, options["name"]),
+            )
+            biases = dict(
+                zip(
+                    ("input_bias", "hidden_bias"),
+                    np.atleast_2d(*bias) if bias else (),
+                    strict=False,
+                )
+            )
             arrays = {"input_weights": kernel.T, "hidden_weights": recurrent.T, **biases}
-            blueprint.add_recurrent(cell, {name: regated(a, gates, cell) for name, a in arrays.items()})
+            blueprint.add_recurrent(
+                cell, {name: regated(a, gates, cell) for name, a in arrays.items()}
+            )
             stateful |= bool(options.get("stateful"))
         elif kind in ("Dense", "TimeDistributed"):
             kernel, *bias = weights.of(kind, options["name"])

@@ -15,12 +15,20 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from edge_lstm.importing.blueprint import CELL_OF_GATES, MAX_FILE_BYTES, Blueprint, check_unpacked_size, refuse
+from edge_lstm.importing.blueprint import (
+    CELL_OF_GATES,
+    MAX_FILE_BYTES,
+    Blueprint,
+    check_unpacked_size,
+    refuse,
+)
 from edge_lstm.optional import optional_module
 from edge_lstm.training.torch_core import TORCH_NAMES
 from firmware_ref import EdgeLstmError
 
-_KEY = re.compile(r"(?P<owner>.*?)\.?(?P<name>weight_[ih]h|bias_[ih]h|weight|bias)(?:_l(?P<depth>\d+))?")
+_KEY = re.compile(
+    r"(?P<owner>.*?)\.?(?P<name>weight_[ih]h|bias_[ih]h|weight|bias)(?:_l(?P<depth>\d+))?"
+)
 _OWN_CLASS = "name your class, as in `model.py:Net --weights FILE`"
 _MOST_MODULES = 12
 
@@ -30,7 +38,9 @@ Part = dict[str, Tensor]
 def load_weights(path: Path) -> dict[str, Tensor]:
     try:
         if path.suffix.lower() == ".safetensors":
-            loaded = optional_module("safetensors.torch", "reading it", "safetensors").load_file(path)
+            loaded = optional_module("safetensors.torch", "reading it", "safetensors").load_file(
+                path
+            )
         else:
             if zipfile.is_zipfile(path):
                 check_unpacked_size(path)
@@ -44,10 +54,14 @@ def load_weights(path: Path) -> dict[str, Tensor]:
         ) from error
     found = dict(_state_dicts(loaded, "", 3))
     if len(found) != 1:
-        raise EdgeLstmError(f"{path} should hold one recurrent model, but has {list(found) or 'none'}")
+        raise EdgeLstmError(
+            f"{path} should hold one recurrent model, but has {list(found) or 'none'}"
+        )
     (weights,) = found.values()
     if sum(tensor.numel() for tensor in weights.values()) * 4 > MAX_FILE_BYTES:
-        raise EdgeLstmError(f"{path} holds more than {MAX_FILE_BYTES >> 20} MB of weights, the limit")
+        raise EdgeLstmError(
+            f"{path} holds more than {MAX_FILE_BYTES >> 20} MB of weights, the limit"
+        )
     return weights
 
 
@@ -70,7 +84,9 @@ def build_module(spec: str, weights: Path, arguments: Mapping[str, Any]) -> torc
         module.load_state_dict({prefixes.sub("", key): value for key, value in state.items()})
     except Exception as error:  # the user's own code
         cause = f"{type(error).__name__}: {' '.join(str(error).split())[:200]}"
-        raise EdgeLstmError(f"cannot build {spec} ({cause}); --args takes its arguments as JSON") from error
+        raise EdgeLstmError(
+            f"cannot build {spec} ({cause}); --args takes its arguments as JSON"
+        ) from error
     finally:
         del sys.path[0]
     return module
@@ -80,15 +96,24 @@ def _modules(weights: Mapping[str, Tensor]) -> dict[str, list[Part]]:
     """Each submodule's layers."""
     modules: dict[str, dict[int, Part]] = defaultdict(lambda: defaultdict(dict))
     for key, tensor in weights.items():
-        for sign, what in (("_reverse", "a bidirectional layer"), ("weight_hr", "proj_size"), ("in_proj", "attention")):
+        for sign, what in (
+            ("_reverse", "a bidirectional layer"),
+            ("weight_hr", "proj_size"),
+            ("in_proj", "attention"),
+        ):
             if sign in key:
                 refuse(f"{what} ({key})")
         found = _KEY.fullmatch(key)
         if not found or tensor.ndim != (2 if "weight" in found["name"] else 1):
-            refuse(f"{'a convolution' if tensor.ndim > 2 else 'a normalisation or other parameter'} ({key})")
+            refuse(
+                f"{'a convolution' if tensor.ndim > 2 else 'a normalisation or other parameter'} "
+                f"({key})"
+            )
         modules[found["owner"]][int(found["depth"] or 0)][found["name"]] = tensor
     for owner, layers in modules.items():
-        if not all("weight" in part or {"weight_ih", "weight_hh"} <= set(part) for part in layers.values()):
+        if not all(
+            "weight" in part or {"weight_ih", "weight_hh"} <= set(part) for part in layers.values()
+        ):
             refuse(f"{owner!r}, which lacks a weight")
     return {owner: [layers[depth] for depth in sorted(layers)] for owner, layers in modules.items()}
 
@@ -127,15 +152,22 @@ def read_state_dict(path: Path, features: int, activation: str | None) -> Bluepr
                 blueprint.add_dense(part["weight"], part.get("bias"))
                 if name != chains[0][-1]:
                     if activation is None:
-                        raise EdgeLstmError(f"weights do not say what follows {name!r}; give --activation, or {_OWN_CLASS}")
+                        raise EdgeLstmError(
+                            f"weights do not say what follows {name!r}; "
+                            f"give --activation, or {_OWN_CLASS}"
+                        )
                     blueprint.add_activation(activation)
             elif (gates := len(part["weight_hh"]) / part["weight_hh"].shape[1]) in CELL_OF_GATES:
-                blueprint.add_recurrent(CELL_OF_GATES[int(gates)], {o: part.get(t) for o, t in TORCH_NAMES.items()})
+                blueprint.add_recurrent(
+                    CELL_OF_GATES[int(gates)], {o: part.get(t) for o, t in TORCH_NAMES.items()}
+                )
             else:
                 refuse(f"{name!r}, which is no standard cell")
     layers = " -> ".join(map(str, blueprint.layers))
     blueprint.notes.append(
-        f"a state dict holds no forward, so this was assumed and could not be checked: {layers}, from "
-        f"zero state, with the head on the last step and nothing added; if that is wrong, {_OWN_CLASS}"
+        "a state dict holds no forward, so this was "
+        f"assumed and could not be checked: {layers}, from "
+        "zero state, with the head on the last step and "
+        f"nothing added; if that is wrong, {_OWN_CLASS}"
     )
     return blueprint

@@ -24,7 +24,20 @@ _UNSUPPORTED = {
     *("leaky_relu", "gelu", "elu", "selu", "silu", "mish", "softplus", "hardtanh", "relu6", "exp"),
     *("hardsigmoid", "layer_norm", "batch_norm", "bmm", "einsum", "scaled_dot_product_attention"),
 }
-_SUSPECT = {"mean", "sum", "max", "amax", "cat", "matmul", "mul", "div", "sub", "flip", "clamp", "linear"}
+_SUSPECT = {
+    "mean",
+    "sum",
+    "max",
+    "amax",
+    "cat",
+    "matmul",
+    "mul",
+    "div",
+    "sub",
+    "flip",
+    "clamp",
+    "linear",
+}
 _PROBE_STEPS = 5
 
 
@@ -78,7 +91,10 @@ def _watching(module: nn.Module) -> Iterator[_Watcher]:
     watcher, hooks = _Watcher(), []
     for part in module.modules():
         if isinstance(part, (*_RECURRENT, nn.Linear)):
-            hooks += [part.register_forward_pre_hook(watcher.enter), part.register_forward_hook(watcher.leave)]
+            hooks += [
+                part.register_forward_pre_hook(watcher.enter),
+                part.register_forward_hook(watcher.leave),
+            ]
     try:
         with watcher:
             yield watcher
@@ -99,7 +115,9 @@ class _Caller:
     def __init__(self, module: nn.Module) -> None:
         self._module, self._like = module, next(module.parameters())
         parameters = list(inspect.signature(module.forward).parameters.values())[1:]
-        self._required = sum(p.default is p.empty and p.kind is p.POSITIONAL_OR_KEYWORD for p in parameters)
+        self._required = sum(
+            p.default is p.empty and p.kind is p.POSITIONAL_OR_KEYWORD for p in parameters
+        )
         self.carries_state = False
 
     def _zero_states(self) -> list[tuple[Any, ...]]:
@@ -107,20 +125,47 @@ class _Caller:
             return [()]
         zeros = []
         for part in (p for p in self._module.modules() if isinstance(p, _RECURRENT)):
-            shape = (part.num_layers, 1, part.hidden_size) if isinstance(part, nn.RNNBase) else (1, part.hidden_size)
+            shape = (
+                (part.num_layers, 1, part.hidden_size)
+                if isinstance(part, nn.RNNBase)
+                else (1, part.hidden_size)
+            )
             h = self._like.new_zeros(shape)
             zeros.append((h, h) if isinstance(part, nn.LSTM | nn.LSTMCell) else h)
-        flat = tuple(t for state in zeros for t in (state if isinstance(state, tuple) else (state,)))
-        return [s for s in (tuple(zeros), flat, (zeros,), (None,) * self._required) if len(s) == self._required]
+        flat = tuple(
+            t for state in zeros for t in (state if isinstance(state, tuple) else (state,))
+        )
+        return [
+            s
+            for s in (tuple(zeros), flat, (zeros,), (None,) * self._required)
+            if len(s) == self._required
+        ]
 
     def runners(self) -> list[Callable[[Array], Array]]:
         shapes: list[Callable[[Tensor], Tensor]] = [
-            lambda x: x[None], lambda x: x[:, None], lambda x: x, lambda x: x.T[None], lambda x: x.T, lambda x: x[:, 0],
-        ]  # fmt: skip
-        whole = [partial(self._run, shape, state, False) for shape, state in product(shapes, self._zero_states())]
-        return [*whole, *(partial(self._run, shapes[2], state, True) for state in self._zero_states())]
+            lambda x: x[None],
+            lambda x: x[:, None],
+            lambda x: x,
+            lambda x: x.T[None],
+            lambda x: x.T,
+            lambda x: x[:, 0],
+        ]
+        whole = [
+            partial(self._run, shape, state, False)
+            for shape, state in product(shapes, self._zero_states())
+        ]
+        return [
+            *whole,
+            *(partial(self._run, shapes[2], state, True) for state in self._zero_states()),
+        ]
 
-    def _run(self, shape: Callable[[Tensor], Tensor], state: tuple[Any, ...], stepwise: bool, window: Array) -> Array:
+    def _run(
+        self,
+        shape: Callable[[Tensor], Tensor],
+        state: tuple[Any, ...],
+        stepwise: bool,
+        window: Array,
+    ) -> Array:
         module, x = self._module, self._like.new_tensor(window)
         modes, kept = {part: part.training for part in module.modules()}, dict(vars(module))
         try:
@@ -132,7 +177,11 @@ class _Caller:
                     output = module(shape(piece), *state)
                     output, *rest = output if isinstance(output, tuple) else (output,)
                     if stepwise:
-                        state = tuple(rest) if not isinstance(module, nn.RNNCellBase) else ((output, *rest) if rest else output,)
+                        state = (
+                            tuple(rest)
+                            if not isinstance(module, nn.RNNCellBase)
+                            else ((output, *rest) if rest else output,)
+                        )
             self.carries_state = bool(rest) and bool(state) and not isinstance(module, nn.RNNBase)
             return floats(output).reshape(-1)
         finally:
@@ -148,7 +197,9 @@ class _Caller:
 
 def read_module(module: nn.Module, features: int) -> Blueprint:
     if not isinstance(module, nn.Module) or isinstance(module, torch.jit.ScriptModule):
-        raise EdgeLstmError("from_torch takes an ordinary torch.nn.Module, not a script or a state dict")
+        raise EdgeLstmError(
+            "from_torch takes an ordinary torch.nn.Module, not a script or a state dict"
+        )
     _check_layers(module)
     caller, failures = _Caller(module), []
     runners = caller.runners()
@@ -162,7 +213,11 @@ def read_module(module: nn.Module, features: int) -> Blueprint:
         blueprint = _blueprint(watcher)
         blueprint.runners, blueprint.window = runners, 0 if caller.carries_state else None
         return blueprint
-    cause = str(failures[0]).strip().partition("\n")[0] if failures else "its forward needs more arguments"
+    cause = (
+        str(failures[0]).strip().partition("\n")[0]
+        if failures
+        else "its forward needs more arguments"
+    )
     raise EdgeLstmError(f"the module does not run on a window of {features} feature(s): {cause}")
 
 
@@ -179,8 +234,15 @@ def _blueprint(watcher: _Watcher) -> Blueprint:
         if isinstance(layer, nn.Linear):
             blueprint.add_dense(layer.weight, layer.bias)
         elif isinstance(layer, _RECURRENT):
-            for suffix in [f"_l{n}" for n in range(layer.num_layers)] if isinstance(layer, nn.RNNBase) else [""]:
-                weights = {ours: getattr(layer, theirs + suffix, None) for ours, theirs in TORCH_NAMES.items()}
+            for suffix in (
+                [f"_l{n}" for n in range(layer.num_layers)]
+                if isinstance(layer, nn.RNNBase)
+                else [""]
+            ):
+                weights = {
+                    ours: getattr(layer, theirs + suffix, None)
+                    for ours, theirs in TORCH_NAMES.items()
+                }
                 rows, hidden = getattr(layer, f"weight_hh{suffix}").shape
                 blueprint.add_recurrent(CELL_OF_GATES[rows // hidden], weights)
         for activation in activations:

@@ -82,7 +82,12 @@ class Follower:
                 splitter, offset = LineSplitter(at["encoding"]), at["offset"] + len(whole)
                 lines = splitter.feed(whole, last=True)
                 head = _head_checksum(file, offset)
-                self.position = {"inode": inode, "offset": offset, "head": head, "encoding": splitter.encoding}
+                self.position = {
+                    "inode": inode,
+                    "offset": offset,
+                    "head": head,
+                    "encoding": splitter.encoding,
+                }
                 yield lines
             elif replaced:
                 return

@@ -56,21 +56,27 @@ class Formatter:
             return [among(output.classes, results[:, -1]), *map(_numbers, results.T[:-1])]
         return list(map(_numbers, results.T))
 
-    def lines(self, results: Array, stamps: Array | None, keys: Array | None, warming: Array) -> list[str]:
+    def lines(
+        self, results: Array, stamps: Array | None, keys: Array | None, warming: Array
+    ) -> list[str]:
         front: dict[str, list[str]] = {}
         if stamps is not None and len(stamps):
             texts = [str(stamp).strip() for stamp in stamps]
             numeric = all(map(_NUMBER.fullmatch, texts))
             front["time"] = texts if numeric else list(map(self._text, texts))
         if keys is not None and self._key:
-            front[self._key if self._key not in (*front, *self._shape) else "key"] = list(map(self._text, keys))
+            front[self._key if self._key not in (*front, *self._shape) else "key"] = list(
+                map(self._text, keys)
+            )
         columns = [*front.values(), *self._columns(results)]
         if self._json:
             shape = json.dumps(dict.fromkeys(front, _SLOT) | self._shape).replace("%", "%%")
             template = shape.replace(json.dumps(_SLOT), "%s")[:-1] + "%s}"
             ends = np.where(warming, ', "warm_up": true', "").tolist()
             return [template % row for row in zip(*columns, ends, strict=True)]
-        lines = list(map(",".join, zip(*columns, np.where(warming, "true", "false").tolist(), strict=True)))
+        lines = list(
+            map(",".join, zip(*columns, np.where(warming, "true", "false").tolist(), strict=True))
+        )
         if self._needs_header and lines:
             lines.insert(0, ",".join(map(csv_text, [*front, *self._titles, "warm_up"])))
             self._needs_header = False

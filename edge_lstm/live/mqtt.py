@@ -26,7 +26,10 @@ class Broker:
     def __init__(self, address: str) -> None:
         url = urlsplit(address, allow_fragments=False)
         if "@" in url.netloc:
-            raise EdgeLstmError("give credentials in EDGE_LSTM_MQTT_USERNAME and EDGE_LSTM_MQTT_PASSWORD, not in the address")
+            raise EdgeLstmError(
+                "give credentials in EDGE_LSTM_MQTT_USERNAME "
+                "and EDGE_LSTM_MQTT_PASSWORD, not in the address"
+            )
         self._paho = optional_module("paho.mqtt.client", "MQTT", "paho-mqtt")
         self.client = client = self._paho.Client(self._paho.CallbackAPIVersion.VERSION2)
         self.topic, self._reported = unquote(url.path[1:]), False
@@ -51,12 +54,16 @@ class Broker:
         self.client.connect_async(*self.place)
         self.client.loop_start()
 
-    def _connected(self, _client: Any, _data: Any, _flags: Any, reason: Any, _properties: Any) -> None:
+    def _connected(
+        self, _client: Any, _data: Any, _flags: Any, reason: Any, _properties: Any
+    ) -> None:
         if reason.is_failure:
             self._refusal = None if self._ever_connected else str(reason)
             return
         self._ready()
-        _log.log(logging.WARNING if self._reported else logging.INFO, "connected to %s:%d", *self.place)
+        _log.log(
+            logging.WARNING if self._reported else logging.INFO, "connected to %s:%d", *self.place
+        )
         self._ever_connected, self._reported = True, False
 
     def _ready(self) -> None:
@@ -64,7 +71,10 @@ class Broker:
 
     def _lost(self, *_details: Any) -> None:
         if not self._reported and not self._refusal:
-            _log.warning("no connection to %s:%d (is it up, and its certificate trusted?); retrying", *self.place)
+            _log.warning(
+                "no connection to %s:%d (is it up, and its certificate trusted?); retrying",
+                *self.place,
+            )
         self._reported = True
 
     def check(self) -> None:
@@ -84,16 +94,26 @@ class Subscriber(Broker):
     def __init__(self, address: str, names: Sequence[str] | None) -> None:
         super().__init__(address)
         self._names, self._messages = names, queue.Queue[str](_MOST_WAITING)
-        self.client.on_message = self._received
+        self.client.on_message, self.client.on_subscribe = self._received, self._subscribed
 
     def hears(self, publisher: Broker) -> bool:
-        return self.place == publisher.place and bool(self._paho.topic_matches_sub(self.topic, publisher.topic))
+        return self.place == publisher.place and bool(
+            self._paho.topic_matches_sub(self.topic, publisher.topic)
+        )
 
     def _ready(self) -> None:
         try:
             self.client.subscribe(self.topic, qos=1)
         except ValueError as error:
             self._refusal = str(error)
+
+    def _subscribed(
+        self, _client: Any, _data: Any, _number: int, reasons: Any, _properties: Any
+    ) -> None:
+        if reasons[0].is_failure:
+            self._refusal = f"{reasons[0]} for {self.topic}"
+        else:
+            _log.info("listening to %s", self.topic)
 
     def _received(self, _client: Any, _data: Any, message: Any) -> None:
         if message.retain:  # an old reading, which every reconnection would repeat
@@ -104,7 +124,9 @@ class Subscriber(Broker):
             if self._names is not None and is_object:
                 line = f'{{"topic": {json.dumps(message.topic)}, {line[1:]}'
             elif self._names is not None and len(cells := line.split(",")) == len(self._names):
-                line = json.dumps({"topic": message.topic, **dict(zip(self._names, cells, strict=True))})
+                line = json.dumps(
+                    {"topic": message.topic, **dict(zip(self._names, cells, strict=True))}
+                )
             try:
                 self._messages.put(line, timeout=10)
             except queue.Full:
@@ -127,7 +149,9 @@ class Publisher(Broker):
             raise EdgeLstmError(f"results cannot go to a topic with a wildcard: {self.topic}")
         self._latest: Any = None
         self._acknowledged = 0
-        self.client.on_publish = lambda _client, _data, number, *_: setattr(self, "_acknowledged", number)
+        self.client.on_publish = lambda _client, _data, number, *_: setattr(
+            self, "_acknowledged", number
+        )
 
     def write(self, lines: list[str]) -> None:
         for line in lines:

@@ -88,19 +88,32 @@ class _Signals:
 
 
 class _Session:
-    def __init__(self, model: Model, stream: Stream, service: Service, write: Callable[[list[str]], None]) -> None:
+    def __init__(
+        self, model: Model, stream: Stream, service: Service, write: Callable[[list[str]], None]
+    ) -> None:
         self._service, self._write = service, write
-        self.tracks, self._formatter = Tracks(model, stream), Formatter(model, service.style, service.key)
-        texts = [service.key] * bool(service.key) + [sequence_column(model)] * (model.task == "classify")
-        self.request = Request(model.inputs, tuple(texts), options_for(model, service.read), keep_stamps=True)
+        self.tracks, self._formatter = (
+            Tracks(model, stream),
+            Formatter(model, service.style, service.key),
+        )
+        texts: list[Any] = [service.key] * bool(service.key) + [sequence_column(model)] * (
+            model.task == "classify"
+        )
+        self.request = Request(
+            model.inputs, tuple(texts), options_for(model, service.read), keep_stamps=True
+        )
         self.reader = TextReader(self.request, self.report)
         self.rows = self.faults = 0
-        self.bookmark = self.tracks.load(service.state) if service.state and service.state.exists() else {}
+        self.bookmark = (
+            self.tracks.load(service.state) if service.state and service.state.exists() else {}
+        )
         self._saved_rows, self._saved_at = -1, time.monotonic()
 
     def report(self, line: int | None, problem: str) -> None:
         self.faults += 1
-        if self.faults <= 20 or self.faults % 1000 == 0:  # a broken sensor must not fill the journal
+        if (
+            self.faults <= 20 or self.faults % 1000 == 0
+        ):  # a broken sensor must not fill the journal
             where = f"line {line}" if line else "a reading"
             _log.warning("passed over %s: %s (%d so far)", where, problem, self.faults)
 
@@ -118,16 +131,28 @@ class _Session:
             order = np.argsort(keys, kind="stable")
             for rows in np.split(order, np.flatnonzero(keys[order][1:] != keys[order][:-1]) + 1):
                 if (key := keys[rows[0]]) and self.tracks.admits(key):
-                    results[rows], warming[rows] = self.tracks.advance(key, records[rows], by_sequence)
+                    results[rows], warming[rows] = self.tracks.advance(
+                        key, records[rows], by_sequence
+                    )
                     kept[rows] = True
                 else:
-                    self.report(None, f"{key[:40]!r} is past the limit of {MAX_KEYS:,} keys" if key else "it has no key")
-            records, results, warming, keys = records[kept], results[kept], warming[kept], keys[kept]
+                    self.report(
+                        None,
+                        f"{key[:40]!r} is past the limit of {MAX_KEYS:,} keys"
+                        if key
+                        else "it has no key",
+                    )
+            records, results, warming, keys = (
+                records[kept],
+                results[kept],
+                warming[kept],
+                keys[kept],
+            )
         self.rows += len(records)
         self._write(self._formatter.lines(results, records.stamps, keys, warming))
 
     def save(self, *, only_if_due: bool) -> None:
-        """Always after the results have gone out, so a crash can repeat a reading but not skip one."""
+        """Always after the results have gone out: a crash can repeat a reading, not skip one."""
         due = not only_if_due or time.monotonic() - self._saved_at >= self._service.save_every
         if self._service.state and due and self.rows != self._saved_rows:
             self._saved_at = time.monotonic()
@@ -155,7 +180,9 @@ def _print(lines: list[str]) -> None:
 
 
 def _needs_reading_whole(path: Path, request: Request) -> bool:
-    if path.suffix.lower() in log.PARQUET_SUFFIXES + log.EXCEL_SUFFIXES or sequences.is_ts_file(path):
+    if path.suffix.lower() in log.PARQUET_SUFFIXES + log.EXCEL_SUFFIXES or sequences.is_ts_file(
+        path
+    ):
         return True
     reader = TextReader(request, lambda *_: None)
     records = reader.feed(next(file_lines(path))[:2000])
@@ -163,12 +190,16 @@ def _needs_reading_whole(path: Path, request: Request) -> bool:
     return long_form or (records is not None and log.newest_first(records))
 
 
-def _lines(service: Service, session: _Session, model: Model, stack: ExitStack) -> Iterable[list[str]]:
+def _lines(
+    service: Service, session: _Session, model: Model, stack: ExitStack
+) -> Iterable[list[str]]:
     source = service.source
     if source.lower().startswith(_MQTT):
         from edge_lstm.live.mqtt import Broker, Subscriber
 
-        subscriber = Subscriber(source, model.inputs if names.folded(service.key or "") == "topic" else None)
+        subscriber = Subscriber(
+            source, model.inputs if names.folded(service.key or "") == "topic" else None
+        )
         if service.output != "-" and subscriber.hears(Broker(service.output)):
             raise EdgeLstmError("the results would come back in as readings; choose another topic")
         subscriber.start()
@@ -214,10 +245,17 @@ def serve(model: Model, stream: Stream, service: Service) -> None:
     if session.faults and not session.rows:
         raise EdgeLstmError(f"none of {session.faults:,} line(s) could be read")
     if session.faults:
-        _log.warning("%s readings taken, %s passed over", f"{session.rows:,}", f"{session.faults:,}")
+        _log.warning(
+            "%s readings taken, %s passed over", f"{session.rows:,}", f"{session.faults:,}"
+        )
 
 
-def _run(session: _Session, service: Service, signals: _Signals, open_lines: Callable[[], Iterable[list[str]]]) -> None:
+def _run(
+    session: _Session,
+    service: Service,
+    signals: _Signals,
+    open_lines: Callable[[], Iterable[list[str]]],
+) -> None:
     path = Path(service.source)
     if path.is_file() and not service.follow and _needs_reading_whole(path, session.request):
         records = log.read_log(path, session.request).records

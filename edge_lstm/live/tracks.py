@@ -83,22 +83,33 @@ class Tracks:
         for k in np.flatnonzero(((runs == OUTSIDE_FOR) & outside).any(axis=0)):
             low, high = (ends[k] for ends in self._model.training["range"])
             _log.warning(
-                "%s%s has been outside its calibrated range (%g to %g) for %d readings; consider retraining",
-                f"{key!r}: " if key else "", self._model.inputs[k], low, high, OUTSIDE_FOR,
-            )  # fmt: skip
+                "%s%s has been outside its calibrated range "
+                "(%g to %g) for %d readings; consider retraining",
+                f"{key!r}: " if key else "",
+                self._model.inputs[k],
+                low,
+                high,
+                OUTSIDE_FOR,
+            )
 
     def save(self, path: Path, bookmark: dict[str, Any]) -> None:
         self._switch(None)
         tracks, unknown = list(self._tracks.values()), np.full(len(self._model.inputs), np.nan)
-        arrays = {f"state.{name}": np.array([t.state[name] for t in tracks]) for name in self._blank}
+        arrays = {
+            f"state.{name}": np.array([t.state[name] for t in tracks]) for name in self._blank
+        }
         arrays["result"] = np.array([t.result for t in tracks])
         arrays["seconds"] = np.array([t.timeline.seconds for t in tracks])
-        arrays["values"] = np.array([unknown if t.timeline.values is None else t.timeline.values for t in tracks])
+        arrays["values"] = np.array(
+            [unknown if t.timeline.values is None else t.timeline.values for t in tracks]
+        )
         facts = {
             key: {"age": t.age, "late": bool(t.timeline.was_late), "sequence": t.timeline.sequence}
             for key, t in self._tracks.items()
         }
-        write_archive(path, "stream", {**self._stream.owner, "tracks": facts, "bookmark": bookmark}, arrays)
+        write_archive(
+            path, "stream", {**self._stream.owner, "tracks": facts, "bookmark": bookmark}, arrays
+        )
 
     def load(self, path: Path) -> dict[str, Any]:
         """Returns the bookmark that was saved with them."""
@@ -112,7 +123,10 @@ class Tracks:
                 track.state = {name: arrays[f"state.{name}"][number] for name in self._blank}
                 track.result, track.age = arrays["result"][number], int(facts["age"])
                 timeline = track.timeline
-                timeline.seconds, timeline.values = arrays["seconds"][number], arrays["values"][number]
+                timeline.seconds, timeline.values = (
+                    arrays["seconds"][number],
+                    arrays["values"][number],
+                )
                 timeline.was_late, timeline.sequence = facts["late"], facts["sequence"]
                 self._switch(track)  # which checks that the state fits
             return dict(header["bookmark"])

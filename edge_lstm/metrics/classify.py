@@ -19,9 +19,14 @@ def score(results: dict[str, Array], labels: Array, classes: tuple[str, ...]) ->
     for name, answers in said.items():
         confusion = np.zeros((max(len(classes), labels.max() + 1), len(classes)), int)
         np.add.at(confusion, (labels, answers), 1)
-        report[name] = {"accuracy": float(np.mean(answers == labels)), "confusion": confusion.tolist()}
+        report[name] = {
+            "accuracy": float(np.mean(answers == labels)),
+            "confusion": confusion.tolist(),
+        }
     return report | {
-        "baselines": {"commonest_class": {"accuracy": float(np.bincount(labels).max() / len(labels))}},
+        "baselines": {
+            "commonest_class": {"accuracy": float(np.bincount(labels).max() / len(labels))}
+        },
         "classes": list(classes),
         "agreement": float(np.mean(said["float"] == said["int8"])),
         "loss": report["float"]["accuracy"] - report["int8"]["accuracy"],

@@ -51,7 +51,9 @@ def score(model: Model, series: Series, steps: Array, results: dict[str, Array])
         metrics = {"rmse": float(np.sqrt(squared)), "mae": float(absolute), "mse": float(squared)}
         if output.interval and name in results:
             metrics |= {"coverage": float(inside), "interval_width": float(breadth)}
-        details = {"rmse_by_target": dict(zip(names, by_target, strict=True))} if len(names) > 1 else {}
+        details = (
+            {"rmse_by_target": dict(zip(names, by_target, strict=True))} if len(names) > 1 else {}
+        )
         return metrics | details | ({"rmse_by_horizon": by_step} if output.horizon > 1 else {})
 
     report: dict[str, Any] = {name: summary(name) for name in results}

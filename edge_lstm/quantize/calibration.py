@@ -51,7 +51,12 @@ class Calibration:
         products = [value for value in graph.values if value.op == "dense"]
         self._product_of = {id(value.arrays["weights"]): value for value in products}
         self._cell_state = {id(span.weights): span.states[-1].after for span in graph.cells}
-        watched = [*products, *(p.inputs[0] for p in products), *self._cell_state.values(), trace.head]
+        watched = [
+            *products,
+            *(p.inputs[0] for p in products),
+            *self._cell_state.values(),
+            trace.head,
+        ]
         self._seen = observe(graph, steps, list(dict.fromkeys(watched)))
 
     def _product(self, weights: Array) -> Array:
@@ -77,7 +82,9 @@ class Calibration:
             if isinstance(predictor, Forecast):
                 parts.append(self._product(predictor.weights["weights"]))
             predictor = replace(predictor, reach=max(1.0, *(_reach(part, 4) for part in parts)))
-            output = replace(output, forecast=predictor) if isinstance(output, Detector) else predictor
+            output = (
+                replace(output, forecast=predictor) if isinstance(output, Detector) else predictor
+            )
         return replace(self._network, layers=layers, output=output)
 
     def _dense(self, layer: Dense) -> Dense:

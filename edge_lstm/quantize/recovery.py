@@ -40,7 +40,9 @@ def quantize(network: Network, calibration: Steps, loss: Loss, settings: Setting
     return best
 
 
-def _attempts(network: Network, steps: Steps, settings: Settings) -> Iterator[tuple[Network, Graph, str]]:
+def _attempts(
+    network: Network, steps: Steps, settings: Settings
+) -> Iterator[tuple[Network, Graph, str]]:
     calibration = Calibration(network, steps)
     network, moments = calibration.network(), calibration.moments()
     yield network, integer_graph(network.trace().graph), "plain rounding"

@@ -45,7 +45,9 @@ def integer_graph(graph: Graph, moments: Mapping[int, Moments] | None = None) ->
 
     def rounded(value: Value) -> Value:
         if value.op == "constant" and value.format.fixed:
-            return replace(value, arrays={"values": round_constant(value.arrays["values"], value.format)})
+            return replace(
+                value, arrays={"values": round_constant(value.arrays["values"], value.format)}
+            )
         if value.op == "dense":
             known = moments.get(id(value.arrays["weights"])) if moments else None
             return replace(value, arrays=round_dense(value, known))

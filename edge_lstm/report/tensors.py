@@ -18,10 +18,14 @@ MOST_STEPS = 1000
 
 
 def _named(graph: Graph) -> dict[str, Value]:
-    found, layer = {}, 0
+    found, layer = dict[str, Value](), 0
     afters = {state.after: state.name for cell in graph.cells for state in cell.states}
     for value in graph.values:
-        if value.format.fixed and value.inputs and (value.op in ("dense", "quantize") or value in afters):
+        if (
+            value.format.fixed
+            and value.inputs
+            and (value.op in ("dense", "quantize") or value in afters)
+        ):
             layer += value.name == "from_input"
             label = afters.get(value) or (value.name or "dense layer").replace("_", " ")
             label += f", layer {layer}" if value.name.startswith("from_") else ""
@@ -35,8 +39,12 @@ def _rounding(chosen: Value, *, weights: bool) -> Callable[[Graph, Value], Kerne
             return kernel(graph, value)
         if weights:
             rows = round_dense(value)
-            rounded = rows["weights"] * weight_steps(value, rows["multiplier"], rows["shift"])[:, None]
-            return kernel(graph, replace(value, arrays={**value.arrays, "weights": rounded.astype("f4")}))
+            rounded = (
+                rows["weights"] * weight_steps(value, rows["multiplier"], rows["shift"])[:, None]
+            )
+            return kernel(
+                graph, replace(value, arrays={**value.arrays, "weights": rounded.astype("f4")})
+            )
         exact, scale = kernel(graph, value), np.float32(value.format.scale)
         return lambda *inputs: saturate(np.rint(exact(*inputs) / scale), value.format) * scale
 
@@ -44,7 +52,7 @@ def _rounding(chosen: Value, *, weights: bool) -> Callable[[Graph, Value], Kerne
 
 
 def tensor_rows(model: Model, readings: Array) -> list[dict[str, Any]]:
-    """Costliest first. The cost is the RMS change of the result when only that tensor is rounded."""
+    """Costliest first. A cost is the RMS change of the result if only that tensor is rounded."""
     graph, readings = model.graph("float32"), readings[-MOST_STEPS:]
     named = _named(graph)
     exact, *seen = NumpyStream(graph).watch(readings, [graph.result, *named.values()])
@@ -56,9 +64,17 @@ def tensor_rows(model: Model, readings: Array) -> list[dict[str, Any]]:
             entries.append((f"{label}: weights", value.arrays["weights"], None, 8, True))  # type: ignore[arg-type]
         for title, numbers, holds, bits, weights in entries:
             moved = NumpyStream(graph, _rounding(value, weights=weights)).run(readings) - exact
-            rows.append({
-                "tensor": title, "bits": bits, "low": float(numbers.min()), "high": float(numbers.max()),
-                "holds": holds, "saturated": float(np.mean(np.abs(numbers) >= holds * 0.9999)) if holds else 0.0,
-                "cost": float(np.sqrt(np.mean(np.square(moved, dtype=np.float64)))),
-            })  # fmt: skip
-    return sorted(rows, key=lambda row: -row["cost"])  # type: ignore[operator]
+            rows.append(
+                {
+                    "tensor": title,
+                    "bits": bits,
+                    "low": float(numbers.min()),
+                    "high": float(numbers.max()),
+                    "holds": holds,
+                    "saturated": float(np.mean(np.abs(numbers) >= holds * 0.9999))
+                    if holds
+                    else 0.0,
+                    "cost": float(np.sqrt(np.mean(np.square(moved, dtype=np.float64)))),
+                }
+            )
+    return sorted(rows, key=lambda row: -row["cost"])

@@ -40,8 +40,16 @@ class Limits:
 
     def allow(self, cost: Cost) -> bool:
         board = board_named(self.board)
-        pairs = (cost.flash, self.flash), (cost.flash, board.flash), (cost.ram, self.ram), (cost.ram, board.ram)
-        return all(limit is None or used <= limit for used, limit in (*pairs, (cost.instructions, self.instructions)))
+        pairs = (
+            (cost.flash, self.flash),
+            (cost.flash, board.flash),
+            (cost.ram, self.ram),
+            (cost.ram, board.ram),
+        )
+        return all(
+            limit is None or used <= limit
+            for used, limit in (*pairs, (cost.instructions, self.instructions))
+        )
 
     def predicted(self, graph: Graph) -> Cost:
         core = board_named(self.board).core
@@ -51,20 +59,33 @@ class Limits:
     def before_training(self, job: Job, settings: Settings) -> Cost:
         rng = np.random.default_rng(0)
         network, _ = untrained(job, settings, rng)
-        for array in network.parameters():  # equal arrays would be stored once, and trained ones differ
+        for (
+            array
+        ) in network.parameters():  # equal arrays would be stored once, and trained ones differ
             array += rng.normal(0, 0.1, array.shape)
         if settings.task == "anomaly":
-            network = with_detector(network, job.series.steps.between(0, 200), job.series.truth[:200])
+            network = with_detector(
+                network, job.series.steps.between(0, 200), job.series.truth[:200]
+            )
         return self.predicted(integer_graph(network.trace().graph))
 
     def measured(self, model: Model) -> Cost | None:
         """As compiled and emulated; None without the tools."""
         board, calm = board_named(self.board), probes.plausible_readings(model, WARM_UP + COUNTED)
         with suppress(MissingToolError):
-            found = on_board(c_source(model, "model", "int8", board), board, Reference.of(model.graph(), calm), calm)
+            found = on_board(
+                c_source(model, "model", "int8", board),
+                board,
+                Reference.of(model.graph(), calm),
+                calm,
+            )
             return Cost(found["flash_bytes"], found["ram_bytes"], found["instructions_per_step"])
         return None
 
     def widest(self, job: Job, settings: Settings, sizes: tuple[int, ...]) -> int:
         """How many of the rising hidden `sizes` fit."""
-        return bisect_left(sizes, True, key=lambda n: not self.allow(self.before_training(job, replace(settings, hidden=n))))
+        return bisect_left(
+            sizes,
+            True,
+            key=lambda n: not self.allow(self.before_training(job, replace(settings, hidden=n))),
+        )

@@ -55,7 +55,9 @@ class Outcome:
     @property
     def front(self) -> list[Candidate]:
         """Those that no other beats in error, flash and instructions at once."""
-        points = np.array([(c.validation, c.cost.flash, c.cost.instructions) for c in self.candidates])
+        points = np.array(
+            [(c.validation, c.cost.flash, c.cost.instructions) for c in self.candidates]
+        )
         beaten = [((points <= p).all(axis=1) & (points < p).any(axis=1)).any() for p in points]
         kept = (c for c, lost in zip(self.candidates, beaten, strict=True) if not lost)
         return sorted(kept, key=lambda candidate: candidate.cost.flash)
@@ -65,7 +67,9 @@ class _GiveUpError(Exception):
     pass
 
 
-def _attempt(job: Job, settings: Settings, bar: list[float], seconds: float) -> tuple[Model | None, list[float]]:
+def _attempt(
+    job: Job, settings: Settings, bar: list[float], seconds: float
+) -> tuple[Model | None, list[float]]:
     """Runs on a worker. No model comes back if it fell behind `bar`, or ran out of time."""
     curve, deadline = list[float](), time.monotonic() + seconds
 
@@ -89,7 +93,9 @@ class Search:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         self._job, self._limits = job, limits
         predictor = untrained(job, settings, np.random.default_rng(0))[0].predictor
-        self._seasons = sorted({settings.season or 0, getattr(predictor, "season", 0)}, reverse=True)
+        self._seasons = sorted(
+            {settings.season or 0, getattr(predictor, "season", 0)}, reverse=True
+        )
         self._settings, self._fitting = settings, cache(self._sizes_that_fit)
         recipe = f"{job.fingerprint}{settings}{limits}"
         self._folder = folder / hashlib.sha256(recipe.encode()).hexdigest()[:16]
@@ -97,9 +103,17 @@ class Search:
             self._folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise EdgeLstmError(f"cannot write {folder}: {error.strerror}") from error
-        journal = optuna.storages.journal.JournalFileBackend(str(self._folder / "journal"), _NoLock())
-        self._study = optuna.create_study(study_name="search", storage=optuna.storages.JournalStorage(journal), load_if_exists=True)
-        self._study.sampler = optuna.samplers.TPESampler(seed=settings.seed + len(self._study.trials), n_startup_trials=8)
+        journal = optuna.storages.journal.JournalFileBackend(
+            str(self._folder / "journal"), _NoLock()
+        )
+        self._study = optuna.create_study(
+            study_name="search",
+            storage=optuna.storages.JournalStorage(journal),
+            load_if_exists=True,
+        )
+        self._study.sampler = optuna.samplers.TPESampler(
+            seed=settings.seed + len(self._study.trials), n_startup_trials=8
+        )
         self._started = time.monotonic() - self._study.user_attrs.get("seconds", 0)
         if done := len(self._candidates()):
             _log.info("resuming after %d finished trial(s)", done)
@@ -110,7 +124,10 @@ class Search:
 
     def _propose(self, trial: Any) -> Settings | None:
         """Size is a share of the most that fits, so what cannot fit is never trained."""
-        cell, layers = trial.suggest_categorical("cell", list(CELLS)), 1 + (trial.suggest_float("depth", 0, 1) > 0.8)
+        cell, layers = (
+            trial.suggest_categorical("cell", list(CELLS)),
+            1 + (trial.suggest_float("depth", 0, 1) > 0.8),
+        )
         season = trial.suggest_categorical("season", self._seasons)
         sizes, share = self._fitting(cell, layers, season), trial.suggest_float("size", 0.3, 1)
         rate = trial.suggest_float("learning_rate", 4e-3, 3e-2, log=True)
@@ -128,7 +145,12 @@ class Search:
 
     def _candidates(self) -> list[Candidate]:
         return [
-            Candidate(t.number, replace(self._settings, **t.user_attrs["settings"]), t.value, Cost(**t.user_attrs["cost"]))
+            Candidate(
+                t.number,
+                replace(self._settings, **t.user_attrs["settings"]),
+                t.value,
+                Cost(**t.user_attrs["cost"]),
+            )
             for t in self._finished()
         ]
 
@@ -139,12 +161,14 @@ class Search:
         return np.median(padded, axis=0).tolist() if len(padded) >= 3 else []
 
     def _elapsed(self) -> float:
-        return time.monotonic() - self._started
+        return float(time.monotonic() - self._started)
 
     def _work(self, seconds: float) -> Iterator[tuple[Any, Callable[[], Any]]]:
         for cell in _FIRST_TRIES if not self._study.trials else ():
             usual = {"learning_rate": Settings.learning_rate, "weight_decay": Settings.weight_decay}
-            self._study.enqueue_trial({"cell": cell, "depth": 0.0, "size": 1.0, "season": self._seasons[0], **usual})
+            self._study.enqueue_trial(
+                {"cell": cell, "depth": 0.0, "size": 1.0, "season": self._seasons[0], **usual}
+            )
         begun = len(self._finished())
         while self._elapsed() < seconds * _EXPLORING or not begun:
             trial = self._study.ask()
@@ -157,7 +181,9 @@ class Search:
 
     def run(self, seconds: float, workers: Workers) -> Outcome:
         if not any(self._fitting(cell, 1, self._seasons[-1]) for cell in CELLS):
-            least = replace(self._settings, cell="rnn", hidden=HIDDEN_SIZES[0], season=self._seasons[-1])
+            least = replace(
+                self._settings, cell="rnn", hidden=HIDDEN_SIZES[0], season=self._seasons[-1]
+            )
             cost = self._limits.before_training(self._job, least)
             raise EdgeLstmError(
                 f"nothing fits: the smallest model needs about {cost.flash:,} bytes of flash, "
@@ -178,16 +204,29 @@ class Search:
                 return Outcome(tested(model, self._job), winner, candidates, noise, measured)
         raise EdgeLstmError("once compiled, none of the models fits")
 
-    def _record(self, trial: Any, settings: Settings, model: Model | None, curve: list[float]) -> None:
+    def _record(
+        self, trial: Any, settings: Settings, model: Model | None, curve: list[float]
+    ) -> None:
         # Recovery may have widened the hidden state, so the cost is taken again.
         cost = self._limits.predicted(model.graph()) if model else None
-        if model and cost and self._limits.allow(cost) and np.isfinite(validation := model.training["validation"]):
+        if (
+            model
+            and cost
+            and self._limits.allow(cost)
+            and np.isfinite(validation := model.training["validation"])
+        ):
             model.save(self._folder / f"{trial.number}.elstm")
             changed = {k: v for k, v in asdict(settings).items() if v != getattr(self._settings, k)}
             for name, value in {"settings": changed, "cost": asdict(cost), "curve": curve}.items():
                 trial.set_user_attr(name, value)
             self._study.tell(trial, validation)
-            _log.info("%5.0f s  %-22s validation %.4f, %s bytes", self._elapsed(), title(settings), validation, f"{cost.flash:,}")
+            _log.info(
+                "%5.0f s  %-22s validation %.4f, %s bytes",
+                self._elapsed(),
+                title(settings),
+                validation,
+                f"{cost.flash:,}",
+            )
         else:
             self._study.tell(trial, state=self._optuna.trial.TrialState.PRUNED)
         self._study.set_user_attr("seconds", self._elapsed())
@@ -196,10 +235,18 @@ class Search:
         """The standard deviation of the best settings' validation result over seeds."""
         key = f"noise of {best.number}"
         if key not in self._study.user_attrs:
-            reseeded = (replace(best.settings, seed=best.settings.seed + 1 + k) for k in range(_OTHER_SEEDS))
-            work = ((s, partial(_attempt, self._job, s, [], seconds - self._elapsed())) for s in reseeded)
+            reseeded = (
+                replace(best.settings, seed=best.settings.seed + 1 + k) for k in range(_OTHER_SEEDS)
+            )
+            work = (
+                (s, partial(_attempt, self._job, s, [], seconds - self._elapsed()))
+                for s in reseeded
+            )
             models = [future.result()[0] for _, future in workers.run(work)]
-            results = [best.validation, *(model.training["validation"] for model in models if model)]
+            results = [
+                best.validation,
+                *(model.training["validation"] for model in models if model),
+            ]
             self._study.set_user_attr(key, float(np.std(results)) if len(results) > 1 else None)
             self._study.set_user_attr("seconds", self._elapsed())
         noise: float | None = self._study.user_attrs[key]
@@ -207,7 +254,7 @@ class Search:
 
 
 class _NoLock:
-    """Only this process writes the journal, and a lock left by a killed one would stall the next."""
+    """One process writes the journal, and a lock left by a killed one would stall the next."""
 
     def acquire(self) -> bool:
         return True
@@ -218,7 +265,9 @@ class _NoLock:
 
 def title(settings: Settings) -> str:
     depth = f" x{settings.layers}" if settings.layers > 1 else ""
-    return f"{settings.cell}({settings.hidden}){depth}" + (f", season {settings.season}" if settings.season else "")
+    return f"{settings.cell}({settings.hidden}){depth}" + (
+        f", season {settings.season}" if settings.season else ""
+    )
 
 
 def plot_front(outcome: Outcome) -> str:
@@ -226,13 +275,22 @@ def plot_front(outcome: Outcome) -> str:
 
     drawn: list[str] = []
     with drawing(drawn, 2, 3.4) as panels:
-        for axes, (field, label) in zip(panels, {"flash": "flash, bytes", "instructions": "instructions per step"}.items(), strict=True):
+        for axes, (field, label) in zip(
+            panels,
+            {"flash": "flash, bytes", "instructions": "instructions per step"}.items(),
+            strict=True,
+        ):
             for group, name, style in (
                 (outcome.candidates, "tried", {"color": "#bdc1c6"}),
                 (outcome.front, "front", {"color": "#1a73e8"}),
                 ([outcome.winner], "chosen", {"color": "#e8710a", "marker": "*", "s": 160}),
             ):
-                axes.scatter([getattr(c.cost, field) for c in group], [c.validation for c in group], label=name, **style)
+                axes.scatter(
+                    [getattr(c.cost, field) for c in group],
+                    [c.validation for c in group],
+                    label=name,
+                    **style,
+                )
             axes.set(xlabel=label, ylabel="validation error")
         axes.legend()
     return drawn[0]

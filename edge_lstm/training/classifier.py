@@ -18,19 +18,24 @@ from edge_lstm.training.settings import Settings
 from edge_lstm.training.torch_core import State, TorchCore
 from firmware_ref.classifier import Classifier
 from firmware_ref.graph import Array
-from firmware_ref.layers import Dense
+from firmware_ref.layers import Dense, Recurrent
 from firmware_ref.network import Network
 
 _LONGEST_UNROLLED = 1000
-_NOISE = 0.3  # standard deviations, added to the features
-_OFFSET = 0.3  # the same, but constant through a sequence
+_NOISE = 0.6  # standard deviations, added to the features
+_OFFSET = 0.6  # the same, but constant through a sequence
 _STRETCH = 0.2
 _FOLLOWING = 0.2  # share of sequences that start from the state that another left, as on a stream
+_EARLY = 0.2  # the first steps count too, which teaches a long memory from its start
 _LABEL_SMOOTHING = 0.05
 
 
 def new_classifier(
-    series: Series, examples: Examples, classes: tuple[str, ...], settings: Settings, rng: np.random.Generator
+    series: Series,
+    examples: Examples,
+    classes: tuple[str, ...],
+    settings: Settings,
+    rng: np.random.Generator,
 ) -> Network:
     steps = examples.steps(0)
     resets = np.flatnonzero(np.diff(series.segment_of_step[steps], prepend=0))
@@ -38,18 +43,28 @@ def new_classifier(
     spreads = np.array([statistics.spread(c) for c in (series.truth[steps] - scaling.centre).T])
     level_gain = 1 / np.where(spreads > 0, spreads, 1 / scaling.change_gain)
     nothing = np.zeros_like(scaling.drift)
-    scaling = replace(scaling, drift=nothing, change_gain=nothing, level_gain=level_gain.astype("f4"))
+    scaling = replace(
+        scaling, drift=nothing, change_gain=nothing, level_gain=level_gain.astype("f4")
+    )
 
-    head = {"weights": np.zeros((len(classes), settings.hidden), "f4"), "bias": np.zeros(len(classes), "f4")}
+    head = {
+        "weights": np.zeros((len(classes), settings.hidden), "f4"),
+        "bias": np.zeros(len(classes), "f4"),
+    }
     run = np.median(examples.ends - examples.starts) if series.by_sequence else 1
     smoothing = 2.0 ** -np.clip(math.floor(math.log2(run / 4)), 0, 6)
-    layers = (*new_layers(settings, scaling.width, rng), Dense(head))
+    layers: tuple[Recurrent | Dense, ...] = (*new_layers(settings, scaling.width, rng), Dense(head))
     return Network(scaling, layers, Classifier(classes, float(smoothing)))
 
 
 class _Objective:
     def __init__(
-        self, network: Network, series: Series, examples: Examples, settings: Settings, rng: np.random.Generator
+        self,
+        network: Network,
+        series: Series,
+        examples: Examples,
+        settings: Settings,
+        rng: np.random.Generator,
     ) -> None:
         self._series, self._examples, self._rng = series, examples, rng
         self._features = Features(network, series.steps, settings.device)
@@ -74,12 +89,16 @@ class _Objective:
         steps = starts + np.arange((ends - starts).max())[:, None]
         return lanes.Batch(np.minimum(steps, ends - 1), steps < ends, np.ones(len(chosen), bool))
 
-    def _loss(self, batch: lanes.Batch, features: Array, state: State, smoothing: float) -> tuple[Tensor, State]:
+    def _loss(
+        self, batch: lanes.Batch, features: Array, state: State, smoothing: float
+    ) -> tuple[Tensor, State]:
         logits, state = self.core(self._features.split(features), state)
         labels = self._examples.labels[batch.steps]
         weights = (batch.scored & (labels >= 0)).astype(np.float32)
         if self._series.by_sequence:  # later steps have seen more, so more is asked of them
-            weights *= np.cumsum(weights, axis=0) ** 2
+            weights *= (
+                _EARLY + (np.cumsum(weights, axis=0) / np.maximum(weights.sum(axis=0), 1)) ** 2
+            )
             weights /= np.maximum(weights.sum(axis=0), 1)
         wanted = torch.as_tensor(labels.clip(0), device=logits.device)
         losses = torch.nn.functional.cross_entropy(
@@ -96,13 +115,19 @@ class _Objective:
             batch = self._lanes.next()
         features = self._features.values[batch.steps]
         per_lane = features.shape[1:]
-        noise = _NOISE * rng.standard_normal(features.shape, np.float32) + _OFFSET * rng.normal(size=per_lane)
+        noise = _NOISE * rng.standard_normal(features.shape, np.float32) + _OFFSET * rng.normal(
+            size=per_lane
+        )
         features = features * np.exp(rng.normal(0, _STRETCH, per_lane)) + noise * self._jitter
-        loss, self._state = self._loss(batch, features, carried(self._state, batch.fresh), _LABEL_SMOOTHING)
+        loss, self._state = self._loss(
+            batch, features, carried(self._state, batch.fresh), _LABEL_SMOOTHING
+        )
         return loss
 
     def validation_loss(self) -> float:
-        return float(self._loss(self._checked, self._features.values[self._checked.steps], {}, 0)[0])
+        return float(
+            self._loss(self._checked, self._features.values[self._checked.steps], {}, 0)[0]
+        )
 
 
 def fit_classifier(
@@ -114,4 +139,6 @@ def fit_classifier(
     observer: Observer | None,
 ) -> Fit:
     objective = _Objective(network, series, examples, settings, rng)
-    return fit(objective.core, objective.training_loss, objective.validation_loss, settings, observer)
+    return fit(
+        objective.core, objective.training_loss, objective.validation_loss, settings, observer
+    )

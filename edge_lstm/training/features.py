@@ -21,7 +21,9 @@ class Features:
         graph = trace.graph.returning(
             ops.concat(ops.dequantize(joined, np.ones(joined.size)), trace.level)
         )
-        self.values, self.level = np.hsplit(steps.replay(quickest_for(graph, len(steps))), [joined.size])
+        self.values, self.level = np.hsplit(
+            steps.replay(quickest_for(graph, len(steps))), [joined.size]
+        )
 
     def tensor(self, array: Array) -> Tensor:
         return torch.as_tensor(array, dtype=torch.float32, device=self._device)

@@ -70,7 +70,8 @@ def new_layers(settings: Settings, inputs: int, rng: np.random.Generator) -> tup
 def carried(state: State, fresh: Array) -> State:
     """The state for the next chunk: cut from the gradient, and zero in lanes that restart."""
     return {
-        value: member.detach() * member.new_tensor(~fresh[:, None]) for value, member in state.items()
+        value: member.detach() * member.new_tensor(~fresh[:, None])
+        for value, member in state.items()
     }
 
 
@@ -108,7 +109,7 @@ def fit(
         rate = min(progress * 20, (1 + math.cos(math.pi * progress)) / 2 + 0.01)
         optimizer.param_groups[0]["lr"] = settings.learning_rate * rate
         optimizer.zero_grad()
-        training_loss().backward()  # type: ignore[no-untyped-call]
+        training_loss().backward()
         if torch.nn.utils.clip_grad_norm_(weights, 1.0).isfinite():
             optimizer.step()
         for mean, weight in zip(average, weights, strict=True):

@@ -14,8 +14,8 @@ from edge_lstm.training.features import Features
 from edge_lstm.training.fit import Fit, Observer, carried, fit, new_layers
 from edge_lstm.training.settings import Settings
 from edge_lstm.training.torch_core import State, TorchCore
-from firmware_ref.graph import Array
 from firmware_ref.forecast import Forecast
+from firmware_ref.graph import Array
 from firmware_ref.network import Network
 
 _HUBER = 2.0  # standard deviations, past which an error counts linearly
@@ -37,13 +37,19 @@ def _sample(end: int, most: int = 20_000) -> Array:
 
 
 def new_forecaster(
-    series: Series, parts: Parts, targets: tuple[int, ...], settings: Settings, rng: np.random.Generator
+    series: Series,
+    parts: Parts,
+    targets: tuple[int, ...],
+    settings: Settings,
+    rng: np.random.Generator,
 ) -> Network:
     """Its head is zero, so untrained it forecasts "same as last"."""
     truth, horizon = series.truth[: parts.validation], settings.horizon
     scaling = statistics.fit_scaling(series.log.names, truth, series.steps.resets, series.markers)
     level, drift = statistics.filled(truth[:, targets]), scaling.drift[list(targets)]
-    seasons = statistics.Seasons((np.diff(level, axis=0) - drift) * scaling.change_gain[list(targets)])
+    seasons = statistics.Seasons(
+        (np.diff(level, axis=0) - drift) * scaling.change_gain[list(targets)]
+    )
     season = seasons.period() if settings.season is None else settings.season
 
     steps = _sample(parts.validation)
@@ -66,7 +72,12 @@ def new_forecaster(
 
 class ForecastObjective:
     def __init__(
-        self, network: Network, series: Series, parts: Parts, settings: Settings, rng: np.random.Generator
+        self,
+        network: Network,
+        series: Series,
+        parts: Parts,
+        settings: Settings,
+        rng: np.random.Generator,
     ) -> None:
         self._network, self._series, self._parts, self._rng = network, series, parts, rng
         assert isinstance(network.output, Forecast)
@@ -95,7 +106,9 @@ class ForecastObjective:
     def _varied(self, batch: lanes.Batch) -> list[Tensor]:
         count, rng = int(batch.fresh.sum()), self._rng
         self._stretch[batch.fresh, 0] = np.exp(rng.uniform(-_STRETCH, _STRETCH, count))
-        self._maturity[batch.fresh, 0] = np.where(rng.random(count) < _YOUNG_SEASON, rng.random(count), 1)
+        self._maturity[batch.fresh, 0] = np.where(
+            rng.random(count) < _YOUNG_SEASON, rng.random(count), 1
+        )
         inputs, scaling = len(self._network.scaling.centre), self._network.scaling
         levels = slice(inputs, inputs + np.count_nonzero(scaling.level_gain))
         features = self._features.values[batch.steps] * self._stretch
@@ -113,7 +126,9 @@ class ForecastObjective:
         quantile = (1 + self._output.interval) / 2
         for sign, reach in zip((-1, 1), reaches, strict=False):
             beyond = sign * (wanted - middle.detach()) - reach
-            loss = loss + _INTERVAL_WEIGHT * torch.maximum(quantile * beyond, (quantile - 1) * beyond)
+            loss = loss + _INTERVAL_WEIGHT * torch.maximum(
+                quantile * beyond, (quantile - 1) * beyond
+            )
         return (loss * known).sum() / known.sum().clamp(min=1)
 
     def _validation_errors(self) -> tuple[Tensor, list[Tensor], Tensor]:
@@ -152,7 +167,9 @@ def fit_forecaster(
     observer: Observer | None,
 ) -> Fit:
     objective = ForecastObjective(network, series, parts, settings, rng)
-    done = fit(objective.core, objective.training_loss, objective.validation_loss, settings, observer)
+    done = fit(
+        objective.core, objective.training_loss, objective.validation_loss, settings, observer
+    )
     if settings.interval:
         objective.calibrate_interval()
     return done

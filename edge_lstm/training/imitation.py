@@ -35,7 +35,9 @@ def imitate(
     settings = replace(settings, weight_decay=0.0, **effort)  # type: ignore[arg-type]
     with repeatable(settings) as rng:
         features = Features(student, steps, settings.device)
-        core = TorchCore(replace(student, window=0).trace(), student.parameters(), rounding=rounding)
+        core = TorchCore(
+            replace(student, window=0).trace(), student.parameters(), rounding=rounding
+        )
         core.to(settings.device)
         walkers, spread = lanes.Lanes(steps.segments(), rng), float(wanted.var(axis=0).mean()) or 1
         state: State = {}

@@ -42,7 +42,10 @@ class Columns:
         if task == "classify":
             if len(self.targets) > 1:
                 raise EdgeLstmError("a classifier has one label column")
-            texts = (*self.targets, names.CLASS)[0], self.sequence or names.SEQUENCE
+            texts = (
+                self.targets[0] if self.targets else names.CLASS,
+                self.sequence or names.SEQUENCE,
+            )
             return Request(self.inputs, (*texts, *more_texts), self.read)
         # A target's own past is what predicts it best, so it is always an input.
         unlisted = [name for name in self.targets if not names.matches(name, self.inputs)]

@@ -56,7 +56,9 @@ class Settings:
             raise EdgeLstmError(f"a season has 2 to {MAX_SEASON:,} steps, not {self.season}")
         split = self.split
         if split and (len(split) != 3 or min(split[:2]) <= 0 or split[2] < 0):
-            raise EdgeLstmError("the split is three shares, such as 70,10,20; only the last may be 0")
+            raise EdgeLstmError(
+                "the split is three shares, such as 70,10,20; only the last may be 0"
+            )
         if self.task != "forecast" and (self.horizon > 1 or self.interval):
             raise EdgeLstmError("a horizon and an interval apply only to the forecast task")
 

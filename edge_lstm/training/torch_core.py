@@ -75,12 +75,16 @@ class TorchCore(nn.Module):
             after.update(zip(befores, end, strict=True))
         return self._evaluate([self._trace.head], known)[0], after
 
-    def _run_fused(self, span: CellSpan, x: Tensor, start: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
+    def _run_fused(
+        self, span: CellSpan, x: Tensor, start: list[Tensor]
+    ) -> tuple[Tensor, list[Tensor]]:
         stacked = tuple(member[None] for member in start)
         y, end = self._fused[span.output](x, stacked if len(start) > 1 else stacked[0])
         return y, [member[0] for member in (end if len(start) > 1 else [end])]
 
-    def _run_stepwise(self, span: CellSpan, x: Tensor, state: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
+    def _run_stepwise(
+        self, span: CellSpan, x: Tensor, state: list[Tensor]
+    ) -> tuple[Tensor, list[Tensor]]:
         befores, afters = [s.before for s in span.states], [s.after for s in span.states]
         inside = ancestors(afters, stop=[span.input, *befores])
         products = [value for value in inside if value.inputs == (span.input,)]

@@ -53,7 +53,9 @@ def train(
     return model
 
 
-def untrained(job: Job, settings: Settings, rng: np.random.Generator) -> tuple[Network, Parts | Examples]:
+def untrained(
+    job: Job, settings: Settings, rng: np.random.Generator
+) -> tuple[Network, Parts | Examples]:
     settings, series = replace(settings, split=job.split), job.series
     if job.classes:
         examples = split_examples(series, job.classes, settings)
@@ -63,7 +65,7 @@ def untrained(job: Job, settings: Settings, rng: np.random.Generator) -> tuple[N
 
 
 def fit_model(job: Job, settings: Settings, observer: Observer | None = None) -> Model:
-    """Never reads the test part. `training["validation"]` ranks models of one job; lower is better."""
+    """Never reads the test part. A lower `training["validation"]` marks the better model."""
     series = job.series
     with repeatable(settings) as rng:
         network, parts = untrained(job, settings, rng)
@@ -106,7 +108,9 @@ def _known_examples(job: Job, examples: Examples) -> tuple[Known, Any]:
 
 
 def tested(model: Model, job: Job) -> Model:
-    return replace(model, training={**model.training, "results": evaluate(model, job.series).report})
+    return replace(
+        model, training={**model.training, "results": evaluate(model, job.series).report}
+    )
 
 
 def warnings_about(model: Model) -> list[str]:

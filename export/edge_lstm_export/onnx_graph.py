@@ -19,8 +19,16 @@ from firmware_ref.table import SLOPE, TABLE
 
 OPSET, IR_VERSION = 18, 8
 _DIRECT = {
-    **{"add": "Add", "sub": "Sub", "mul": "Mul", "div": "Div", "maximum": "Max", "minimum": "Min"},
-    **{"equal": "Equal", "select": "Where", "sigmoid": "Sigmoid", "tanh": "Tanh"},
+    "add": "Add",
+    "sub": "Sub",
+    "mul": "Mul",
+    "div": "Div",
+    "maximum": "Max",
+    "minimum": "Min",
+    "equal": "Equal",
+    "select": "Where",
+    "sigmoid": "Sigmoid",
+    "tanh": "Tanh",
 }
 
 
@@ -48,7 +56,9 @@ class _Translation:
             else:
                 self.nodes.append(helper.make_node("Identity", [made], [name]))
         ends = [[self._described(*end) for end in side.items()] for side in (inputs, outputs)]
-        body = helper.make_graph(self.nodes, "step", *ends, list(self.constants.values()))
+        body = helper.make_graph(
+            self.nodes, "step", ends[0], ends[1], list(self.constants.values())
+        )
         opsets = [helper.make_opsetid("", OPSET)]
         model = helper.make_model(
             body, opset_imports=opsets, ir_version=IR_VERSION, producer_name="edge-lstm"
@@ -124,7 +134,11 @@ class _Translation:
             case "retire":
                 return self.node("Pad", x, np.array([-1, 0, 1, 0]))
             case "step":
-                ends = np.int32([0, ops.step_height(value)]) if integer else np.float32([0, 1])
+                ends = (
+                    np.array([0, ops.step_height(value)], np.int32)
+                    if integer
+                    else np.array([0, 1], np.float32)
+                )
                 return self.node("Where", self.node("Greater", x, ends[:1]), ends[1:], ends[:1])
             case "below":
                 return self.node("Less", self.node("Abs", x), inputs[1])
@@ -132,8 +146,8 @@ class _Translation:
                 return self.node("Gemm", x, value.arrays["weights"], value.arrays["bias"], transB=1)
             case "quantize":
                 x = self.node("Mul", x, arithmetic.conversion_factor(self.graph, value))
-                ends = (np.float32(end) for end in arithmetic.clamp_range(self.graph, value))
-                x = self.node("Clip", x, *map(np.asarray, ends))
+                low, high = np.array(arithmetic.clamp_range(self.graph, value), np.float32)
+                x = self.node("Clip", x, np.asarray(low), np.asarray(high))
                 return self._int32(self.node("Round", x)) if integer else x
             case "dequantize":
                 x = self.node("Cast", x, to=TensorProto.FLOAT) if self.graph.integer else x

@@ -14,8 +14,16 @@ from firmware_ref import arithmetic, bounds, ops
 from firmware_ref.graph import Array, Format, Graph, Value
 
 _DIRECT = {
-    **{"add": "ADD", "sub": "SUB", "mul": "MUL", "div": "DIV", "maximum": "MAXIMUM", "minimum": "MINIMUM"},
-    **{"equal": "EQUAL", "select": "SELECT_V2", "sigmoid": "LOGISTIC", "tanh": "TANH"},
+    "add": "ADD",
+    "sub": "SUB",
+    "mul": "MUL",
+    "div": "DIV",
+    "maximum": "MAXIMUM",
+    "minimum": "MINIMUM",
+    "equal": "EQUAL",
+    "select": "SELECT_V2",
+    "sigmoid": "LOGISTIC",
+    "tanh": "TANH",
 }
 _OPTIONS: dict[str, tuple[str, dict[str, Any]]] = {
     "ADD": ("AddOptions", {"PotScaleInt16": False}),
@@ -55,7 +63,9 @@ def _scale(format: Format) -> float:
 
 def _constant(numbers: Any, dtype: Any = np.int32, scales: Any = None) -> Tensor:
     data = np.asarray(numbers, dtype)
-    return Tensor(data.shape, data.dtype, None if scales is None else np.float32(scales), data)
+    return Tensor(
+        data.shape, data.dtype, None if scales is None else np.asarray(scales, np.float32), data
+    )
 
 
 class _Translation:
@@ -79,7 +89,9 @@ class _Translation:
         return tensor
 
     def _like(self, value: Value) -> Tensor:
-        scales = np.float32([_scale(value.format)]) if self.graph.is_integer(value) else None
+        scales = (
+            np.array([_scale(value.format)], np.float32) if self.graph.is_integer(value) else None
+        )
         return Tensor((value.rows, value.size), self.graph.dtype(value), scales)
 
     def _filled(self, numbers: Any, like: Tensor) -> Tensor:
@@ -187,13 +199,15 @@ class _Translation:
             constants = _constant(weights, _FLOAT), _constant(bias, _FLOAT)
             return self._op("FULLY_CONNECTED", x, *constants, out=out)
         source = value.inputs[0].format
-        ratio: Array = np.ldexp(value.arrays["multiplier"] * 1.0, -value.arrays["shift"].astype(int))
+        ratio: Array = np.ldexp(
+            value.arrays["multiplier"] * 1.0, -value.arrays["shift"].astype(int)
+        )
         row_scales = ratio * _scale(value.format) / _scale(source)
         if source.bits == 8 and weights.size > _MOST_FOR_CONV:
             # Runtimes round this fast operator once or twice. With the sum spread out and nudged
             # by 1, no rounding meets a tie, and both give the reference's result.
             spread = bounds.NARROW_SPREAD
-            finer = np.float32([_scale(source) / spread])
+            finer = np.array([_scale(source) / spread], np.float32)
             x = self._op("QUANTIZE", x, out=Tensor(x.shape, x.dtype, finer))
             constants = (
                 _constant(weights, np.int8, row_scales),

@@ -62,21 +62,29 @@ class TritonSource:
         inputs, outputs = graph.readings.size, graph.result.size
         self._open(inputs)
         source = f"readings + (stream * steps + time) * {inputs} + {self._lane}"
-        self._store(graph.readings, 0, f"tl.load({source}, live & ({self._lane} < {inputs}), 0.0)", inputs)
+        self._store(
+            graph.readings, 0, f"tl.load({source}, live & ({self._lane} < {inputs}), 0.0)", inputs
+        )
         for task in self._plan.tasks:
             self._copy(task.targets[0]) if task.is_copy else self._loop(task)
         self._open(outputs)
         result = self._load(graph.result, 0, outputs)
-        self._line(f"tl.store(results + (stream * steps + time) * {outputs} + {self._lane}, {result}, live & ({self._lane} < {outputs}))")
+        self._line(
+            f"tl.store(results + (stream * steps + time) * {outputs} + "
+            f"{self._lane}, {result}, live & ({self._lane} < {outputs}))"
+        )
         for state in graph.states:
             self._move(state.before, 0, state.after)
         head = [
-            f"stream = (tl.program_id(0) * {STREAMS_PER_PROGRAM} + tl.arange(0, {STREAMS_PER_PROGRAM})).to(tl.int64)[:, None]",
+            f"stream = (tl.program_id(0) * {STREAMS_PER_PROGRAM} + "
+            f"tl.arange(0, {STREAMS_PER_PROGRAM})).to(tl.int64)[:, None]",
             "live = stream < streams",
             *(f"{kind} += stream * {width}" for kind, width in self.widths.items()),
             "for time in range(steps):",
         ]
-        self.text = _PRELUDE + "".join(f"    {line}\n" for line in head) + "\n".join(self._lines) + "\n"
+        self.text = (
+            _PRELUDE + "".join(f"    {line}\n" for line in head) + "\n".join(self._lines) + "\n"
+        )
 
     def _place(self, value: Value) -> tuple[str, int, int]:
         """The array, the start and the row stride."""
@@ -135,7 +143,9 @@ class TritonSource:
         if value.op == "take":
             self._open(value.size)
             source = viewed(value.inputs[0])
-            where = self._pointer(source.value, source.offset, self._constant(value.arrays["indices"], 0))
+            where = self._pointer(
+                source.value, source.offset, self._constant(value.arrays["indices"], 0)
+            )
             self._store(value, 0, f"tl.load({where})", value.size)
         elif value.op == "retire":  # its last row is never written, and so stays zero
             self._move(value, 0, value.inputs[0], skip=1)
@@ -154,7 +164,9 @@ class TritonSource:
 
     def _get(self, value: Value, offset: int) -> str:
         if (value, offset) not in self._known:
-            if value.op == "oldest" or (value in self._plan.stored and value not in self._task.targets):
+            if value.op == "oldest" or (
+                value in self._plan.stored and value not in self._task.targets
+            ):
                 self._known[value, offset] = self._load(value, offset, self._count)
             else:
                 self._known[value, offset] = self._made(value, offset)
@@ -167,9 +179,13 @@ class TritonSource:
             return self._constant(value.arrays["values"], offset)
         if value.op == "spread":
             return self._load(value.inputs[0], 0, 1, f"{self._lane} * 0")
-        exact = self._dense(value, offset) if value.op == "dense" else self._elementwise(value, offset)
+        exact = (
+            self._dense(value, offset) if value.op == "dense" else self._elementwise(value, offset)
+        )
         if value.format.fixed and value.op in ("dense", "add", "sub", "mul"):
-            exact = f"tl.minimum(tl.maximum({exact}, {value.format.lowest}), {value.format.highest})"
+            exact = (
+                f"tl.minimum(tl.maximum({exact}, {value.format.lowest}), {value.format.highest})"
+            )
         return self._define(exact)
 
     def _elementwise(self, value: Value, offset: int) -> str:
@@ -201,19 +217,30 @@ class TritonSource:
         """16-bit inputs go through the int8 product as a high and a low byte."""
         source, arrays = value.inputs[0], {k: a.astype(np.int64) for k, a in value.arrays.items()}
         wide, weights = source.format.bits == 16, arrays["weights"]
-        padded = np.pad(weights, ((0, self._lanes), (0, -source.size % _DEPTH)))[offset:][: self._lanes]
+        padded = np.pad(weights, ((0, self._lanes), (0, -source.size % _DEPTH)))[offset:][
+            : self._lanes
+        ]
         terms = []
         for start in range(0, source.size, _DEPTH):
             if (source, -1 - start) not in self._known:
                 columns = f"tl.arange(0, {_DEPTH})[None, :]"
-                self._known[source, -1 - start] = self._load(source, start, source.size - start, columns)
-            x, block = self._known[source, -1 - start], self._table("int8", padded[:, start : start + _DEPTH])
-            w = self._define(f"tl.load({block} + tl.arange(0, {_DEPTH})[:, None] + {self._lane} * {_DEPTH})")
+                self._known[source, -1 - start] = self._load(
+                    source, start, source.size - start, columns
+                )
+            x, block = (
+                self._known[source, -1 - start],
+                self._table("int8", padded[:, start : start + _DEPTH]),
+            )
+            w = self._define(
+                f"tl.load({block} + tl.arange(0, {_DEPTH})[:, None] + {self._lane} * {_DEPTH})"
+            )
             if wide:
                 terms.append(f"(tl.dot(({x} >> 8).to(tl.int8), {w}, out_dtype=tl.int32) << 8)")
             low = f"(({x} & 255) - 128)" if wide else x
             terms.append(f"tl.dot({low}.to(tl.int8), {w}, out_dtype=tl.int32)")
         bias = arrays["bias"] + 128 * wide * weights.sum(axis=1)
         added = bias * arrays["multiplier"] + (1 << (arrays["shift"] - 1))
-        multiplier, rest, shift = (self._constant(a, offset) for a in (arrays["multiplier"], added, arrays["shift"]))
+        multiplier, rest, shift = (
+            self._constant(a, offset) for a in (arrays["multiplier"], added, arrays["shift"])
+        )
         return f"(({' + '.join(terms)}) * {multiplier} + {rest}) >> {shift}"

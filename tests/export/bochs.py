@@ -43,9 +43,17 @@ pointer: .word 31; .long 0xF0000 + table - start
 """
 MAIN = """
 #include "{name}.c"
-void *memmove(void *to, const void *from, size_t n) {{ for (size_t k = 0; k < n; k++) ((volatile char *)to)[k] = ((const char *)from)[k]; return to; }}
+void *memmove(void *to, const void *from, size_t n)
+{{
+    for (size_t k = 0; k < n; k++) ((volatile char *)to)[k] = ((const char *)from)[k];
+    return to;
+}}
 void *memcpy(void *to, const void *from, size_t n) {{ return memmove(to, from, n); }}
-void *memset(void *to, int c, size_t n) {{ while (n) ((volatile char *)to)[--n] = (char)c; return to; }}
+void *memset(void *to, int c, size_t n)
+{{
+    while (n) ((volatile char *)to)[--n] = (char)c;
+    return to;
+}}
 static void put(char c) {{ __asm__ volatile("outb %0, $0xE9" :: "a"(c)); }}
 static const char *next;
 static unsigned differing(const void *found, size_t count, size_t size)
@@ -85,16 +93,28 @@ def differences_on_bochs(source, reference, folder):
     columns[0][-1, 0] = np.nextafter(columns[0][-1, 0], np.inf)
     for state in graph.states:
         member, value = source.state[state.name], state.before
-        columns.append(reference.states[state.name].astype(member.ctype.removesuffix("_t").replace("float", "f4")))
+        columns.append(
+            reference.states[state.name].astype(
+                member.ctype.removesuffix("_t").replace("float", "f4")
+            )
+        )
         for row in range(value.rows):
             at = f"state.{state.name} + {row * member.stride}"
             checks.append(f"total += differing({at}, {value.size}, sizeof *state.{state.name});")
     expected = np.hstack([c.reshape(steps, -1).view(np.uint8) for c in columns])
     main = MAIN.format(
-        name=source.name, inputs=graph.readings.size, outputs=graph.result.size, steps=steps,
-        readings=READINGS, expected=EXPECTED, states="\n".join(checks),
-    )  # fmt: skip
-    layout = f"SECTIONS {{ . = {PROGRAM}; .text : {{ *(.entry) *(.text*) *(.rodata*) *(.data*) *(.bss*) }} /DISCARD/ : {{ *(.note*) *(.eh_frame) }} }}"
+        name=source.name,
+        inputs=graph.readings.size,
+        outputs=graph.result.size,
+        steps=steps,
+        readings=READINGS,
+        expected=EXPECTED,
+        states="\n".join(checks),
+    )
+    layout = f"""SECTIONS {{
+        . = {PROGRAM}; .text : {{ *(.entry) *(.text*) *(.rodata*) *(.data*) *(.bss*) }}
+        /DISCARD/ : {{ *(.note*) *(.eh_frame) }}
+    }}"""
     settings = f"""
         cpu: model=tigerlake, reset_on_triple_fault=0
         megs: 256
@@ -107,10 +127,34 @@ def differences_on_bochs(source, reference, folder):
         log: bochs.log
         optramimage1: file=main.bin, address={PROGRAM:#x}
     """
-    for name, text in {**source.files, "main.c": main, "rom.s": ROM, "layout": layout, "settings": settings, "go": "c\nq\n"}.items():
+    for name, text in {
+        **source.files,
+        "main.c": main,
+        "rom.s": ROM,
+        "layout": layout,
+        "settings": settings,
+        "go": "c\nq\n",
+    }.items():
         (folder / name).write_text(text)
-    flags = [*STRICT, *instruction_set("avx512vnni").flags, "-fsanitize=undefined", "-fsanitize-undefined-trap-on-error"]
-    run("gcc", *flags, "-nostdlib", "-static", "-fno-pie", "-fno-stack-protector", "-Tlayout", "main.c", "-o", "main", cwd=folder)
+    flags = [
+        *STRICT,
+        *instruction_set("avx512vnni").flags,
+        "-fsanitize=undefined",
+        "-fsanitize-undefined-trap-on-error",
+    ]
+    run(
+        "gcc",
+        *flags,
+        "-nostdlib",
+        "-static",
+        "-fno-pie",
+        "-fno-stack-protector",
+        "-Tlayout",
+        "main.c",
+        "-o",
+        "main",
+        cwd=folder,
+    )
     run("gcc", "-c", "rom.s", cwd=folder)
     assert "vpdpwssd" in run("objdump", "-d", "main", cwd=folder)
     for built, image in (("main", "main.bin"), ("rom.o", "rom.bin")):
@@ -120,9 +164,13 @@ def differences_on_bochs(source, reference, folder):
             memory.seek(address - PROGRAM)
             memory.write(array.tobytes())
     said = subprocess.run(
-        ["bochs-bin", "-q", "-f", "settings", "-rc", "go"], cwd=folder, env=os.environ | {"TERM": "vt100"},
-        stdin=subprocess.DEVNULL, capture_output=True, timeout=280,
-    )  # fmt: skip
+        ["bochs-bin", "-q", "-f", "settings", "-rc", "go"],
+        cwd=folder,
+        env=os.environ | {"TERM": "vt100"},
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        timeout=280,
+    )
     found = re.search(rb"<(\d{10})>", said.stdout)
     assert found, said.stderr[-300:]
     return int(found[1]) - 1

@@ -18,7 +18,11 @@ def in_onnxruntime(path, readings):
     session = importlib.import_module("onnxruntime").InferenceSession(str(path))
     ports = session.get_inputs()
     state = [np.zeros(p.shape, np.int16 if "int16" in p.type else np.float32) for p in ports[1:]]
-    return _replay(lambda feed: session.run(None, {p.name: a for p, a in zip(ports, feed, strict=True)}), state, readings)
+    return _replay(
+        lambda feed: session.run(None, {p.name: a for p, a in zip(ports, feed, strict=True)}),
+        state,
+        readings,
+    )
 
 
 def _tflite(package):

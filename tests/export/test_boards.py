@@ -31,7 +31,13 @@ def differences(name, graph, readings, folder, *flags):
     source = generate(graph, "m", board.core.instruction_sets, readings[:3])
     emulated = Emulated.build(source, board, folder, "-Wall", "-Wextra", "-Werror", *flags)
     guard = board.core.instruction_sets[0].guard
-    run(emulated.compiler, *board.core.flags, "-E", "-", input=f"#if !({guard})\n#error it fell back\n#endif\n")
+    run(
+        emulated.compiler,
+        *board.core.flags,
+        "-E",
+        "-",
+        input=f"#if !({guard})\n#error it fell back\n#endif\n",
+    )
     return Reference.of(graph, readings).in_run(emulated.harness.run(readings))
 
 
@@ -49,12 +55,18 @@ def test_every_op_at_every_input_and_at_the_extremes(board, tmp_path):
 @pytest.mark.parametrize("board", CORES)
 @pytest.mark.parametrize("level", ["-O0", "-Os"])
 def test_no_optimisation_level_changes_a_result(board, level, tmp_path):
-    assert differences(board, random_model(5, 37, 2).graph(), hostile_readings(60, 5), tmp_path, level) == 0
+    assert (
+        differences(board, random_model(5, 37, 2).graph(), hostile_readings(60, 5), tmp_path, level)
+        == 0
+    )
 
 
 @pytest.mark.parametrize("board", ["cortex-m4", "pi4", "pi2"])
 def test_float32_runs_too(board, tmp_path):
-    assert differences(board, random_model(5, 20).graph("float32"), hostile_readings(60, 5), tmp_path) == 0
+    assert (
+        differences(board, random_model(5, 20).graph("float32"), hostile_readings(60, 5), tmp_path)
+        == 0
+    )
 
 
 def test_verify_and_export_state_the_same_sizes(cli, tmp_path):
@@ -66,11 +78,18 @@ def test_verify_and_export_state_the_same_sizes(cli, tmp_path):
     assert f"flash {report['flash_bytes']:,} bytes, RAM {report['ram_bytes']:,} bytes" in printed
     assert report["flash_bytes"] <= 8192
     assert report["ram_bytes"] <= 600
-    assert 4096 / 2 < report["integer_instructions_per_step"] < report["instructions_per_step"] < 23_672 / 2.2
+    assert (
+        4096 / 2
+        < report["integer_instructions_per_step"]
+        < report["instructions_per_step"]
+        < 23_672 / 2.2
+    )
 
 
 @pytest.mark.parametrize("board", ["cortex-m4", "cortex-m0"])
-@pytest.mark.parametrize(("cell", "hidden"), [("lstm", 24), ("gru", 28), ("rnn", 48), ("cifg", 40), ("peephole", 20)])
+@pytest.mark.parametrize(
+    ("cell", "hidden"), [("lstm", 24), ("gru", 28), ("rnn", 48), ("cifg", 40), ("peephole", 20)]
+)
 def test_predicted_flash_is_never_under_and_within_a_tenth(board, cell, hidden):
     board, model = ready(board), random_model(1, hidden, cell=cell, season=hidden % 8 * 6, seed=77)
     source = c_source(model, "m", "int8", board)
@@ -97,13 +116,22 @@ def test_a_missing_tool_gives_the_line_that_installs_it(cli, model_file, monkeyp
 
 def test_two_models_link_through_cmake(tmp_path):
     for name, cell in (("oil", "lstm"), ("pump", "gru")):
-        edge_lstm.export(random_model(cell=cell), "c", tmp_path / "models", board="cortex-m4", name=name)
-    (tmp_path / "main.cpp").write_text('#include "oil.h"\n#include "pump.h"\nint main() { return oil_self_test() + pump_self_test(); }')
+        edge_lstm.export(
+            random_model(cell=cell), "c", tmp_path / "models", board="cortex-m4", name=name
+        )
+    (tmp_path / "main.cpp").write_text(
+        '#include "oil.h"\n#include "pump.h"\nint main() '
+        "{ return oil_self_test() + pump_self_test(); }"
+    )
     (tmp_path / "CMakeLists.txt").write_text(
         "cmake_minimum_required(VERSION 3.13)\nproject(app C CXX)\nadd_subdirectory(models)\n"
         "add_executable(app main.cpp)\ntarget_link_libraries(app oil pump)\n"
     )
-    cross = ["-DCMAKE_SYSTEM_NAME=Generic", f"-DCMAKE_C_COMPILER={need('arm-none-eabi-gcc')}", "-DCMAKE_C_FLAGS=-mcpu=cortex-m4"]
+    cross = [
+        "-DCMAKE_SYSTEM_NAME=Generic",
+        f"-DCMAKE_C_COMPILER={need('arm-none-eabi-gcc')}",
+        "-DCMAKE_C_FLAGS=-mcpu=cortex-m4",
+    ]
     cross.append("-DCMAKE_TRY_COMPILE_TARGET_TYPE=STATIC_LIBRARY")
     for source, build, options in ((".", "host", []), ("models", "board", cross)):
         run(need("cmake"), "-S", source, "-B", build, *options, cwd=tmp_path)
@@ -119,13 +147,27 @@ def test_the_arduino_example_builds_and_passes_where_int_has_16_bits(tmp_path):
     edge_lstm.export(TASKS["classify"]("lstm"), "c", library, board="arduino-zero", name="oil")
     (build := tmp_path / "build").mkdir()
     run(
-        "arduino-builder", "-hardware", hardware, "-hardware", "/usr/share/arduino-builder", "-tools", "/usr/bin",
-        "-libraries", library.parent, "-fqbn", "arduino:avr:mega:cpu=atmega2560", "-build-path", build,
-        "-prefs", "compiler.cpp.extra_flags=-DDECIMAL_DIG=9",  # Debian's core lacks it
+        "arduino-builder",
+        "-hardware",
+        hardware,
+        "-hardware",
+        "/usr/share/arduino-builder",
+        "-tools",
+        "/usr/bin",
+        "-libraries",
+        library.parent,
+        "-fqbn",
+        "arduino:avr:mega:cpu=atmega2560",
+        "-build-path",
+        build,
+        "-prefs",
+        "compiler.cpp.extra_flags=-DDECIMAL_DIG=9",  # Debian's core lacks it
         library / "examples" / "oil_example" / "oil_example.ino",
-    )  # fmt: skip
+    )
     command = ["simavr", "-m", "atmega2560", "-f", "16000000", build / "oil_example.ino.elf"]
-    with subprocess.Popen(["timeout", "60", *command], stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as board:
+    with subprocess.Popen(
+        ["timeout", "60", *command], stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+    ) as board:
         said = next((line for line in board.stdout if b"self-test" in line), b"")
         board.terminate()
     assert b"self-test passed" in said
@@ -134,17 +176,41 @@ def test_the_arduino_example_builds_and_passes_where_int_has_16_bits(tmp_path):
 def test_the_esp32_export_compiles_for_xtensa(tmp_path):
     done = edge_lstm.export(TASKS["anomaly"]("gru"), "c", tmp_path, board="esp32")
     assert re.search(r"flash [\d,]+ bytes.*predicted", " ".join(done.notes))
-    run(need("xtensa-lx106-elf-gcc"), "--specs=picolibc.specs", *STRICT, "-O2", "-c", "model.c", cwd=tmp_path)
+    run(
+        need("xtensa-lx106-elf-gcc"),
+        "-I/usr/lib/xtensa-lx106-elf/include",
+        *STRICT,
+        "-O2",
+        "-c",
+        "model.c",
+        cwd=tmp_path,
+    )
 
 
 def test_clang_builds_every_arm_variant(tmp_path):
     targets = {
-        "cortex-m55": "thumbv8.1m.main-none-eabihf", "cortex-m4": "thumbv7em-none-eabihf",
-        "cortex-m0": "thumbv6m-none-eabi", "cortex-a76": "aarch64-none-elf", "cortex-a7": "armv7a-none-eabihf",
-    }  # fmt: skip
+        "cortex-m55": "thumbv8.1m.main-none-eabihf",
+        "cortex-m4": "thumbv7em-none-eabihf",
+        "cortex-m0": "thumbv6m-none-eabi",
+        "cortex-a76": "aarch64-none-elf",
+        "cortex-a7": "armv7a-none-eabihf",
+    }
     need("clang", "arm-none-eabi-gcc")
     for name, target in targets.items():
-        for file, text in generate(TASKS["forecast"]("lstm").graph(), "m", board_named(name).core.instruction_sets).files.items():
+        for file, text in generate(
+            TASKS["forecast"]("lstm").graph(), "m", board_named(name).core.instruction_sets
+        ).files.items():
             (tmp_path / file).write_text(text)
         include = ["-isystem", "/usr/include/newlib"]
-        run(shutil.which("clang"), f"--target={target}", f"-mcpu={name}", *include, "-Wall", "-Werror", "-O2", "-c", "m.c", cwd=tmp_path)
+        run(
+            shutil.which("clang"),
+            f"--target={target}",
+            f"-mcpu={name}",
+            *include,
+            "-Wall",
+            "-Werror",
+            "-O2",
+            "-c",
+            "m.c",
+            cwd=tmp_path,
+        )

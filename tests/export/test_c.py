@@ -27,10 +27,18 @@ def test_a_float_literal_reads_back_exactly(number):
 def test_the_object_needs_no_heap_no_libm_and_no_mutable_global(tmp_path):
     edge_lstm.export(random_model(season=5), "c", tmp_path, name="a")
     run(need("gcc"), *STRICT, "-O2", "-fno-stack-protector", "-c", "a.c", cwd=tmp_path)
-    symbols = {line.split()[-1]: line.split()[-2] for line in run("nm", "a.o", cwd=tmp_path).splitlines()}
-    assert {name for name, kind in symbols.items() if kind == "U"} <= {"memcpy", "memmove", "memset"}
+    symbols = {
+        line.split()[-1]: line.split()[-2] for line in run("nm", "a.o", cwd=tmp_path).splitlines()
+    }
+    assert {name for name, kind in symbols.items() if kind == "U"} <= {
+        "memcpy",
+        "memmove",
+        "memset",
+    }
     assert set(symbols.values()) <= set("TtrU")
-    assert {n for n, kind in symbols.items() if kind == "T"} == {f"a_{n}" for n in ("reset", "step", "run", "step_int", "self_test")}
+    assert {n for n, kind in symbols.items() if kind == "T"} == {
+        f"a_{n}" for n in ("reset", "step", "run", "step_int", "self_test")
+    }
 
 
 def test_one_corrupted_weight_fails_the_self_test(tmp_path):
@@ -76,7 +84,9 @@ def test_a_file_of_the_users_is_not_overwritten(tmp_path):
 def test_an_export_that_differs_is_not_written(tmp_path, monkeypatch):
     from edge_lstm_export.tflite_graph import write_tflite
 
-    monkeypatch.setattr("edge_lstm.exporting.write_tflite", lambda _: write_tflite(random_model(seed=1).graph()))
+    monkeypatch.setattr(
+        "edge_lstm.exporting.write_tflite", lambda _: write_tflite(random_model(seed=1).graph())
+    )
     with pytest.raises(EdgeLstmError, match="differ from the reference"):
         edge_lstm.export(random_model(), "tflite", tmp_path)
     assert not list(tmp_path.iterdir())

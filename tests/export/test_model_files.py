@@ -13,10 +13,14 @@ from tests.random_models import TASKS, calm_readings, random_import, random_mode
 from tests.tools import ROOT, need_module, run
 
 
-@pytest.mark.parametrize(("cell", "operator"), [("lstm", "LSTM"), ("cifg", "LSTM"), ("gru", "GRU"), ("rnn", "RNN")])
+@pytest.mark.parametrize(
+    ("cell", "operator"), [("lstm", "LSTM"), ("cifg", "LSTM"), ("gru", "GRU"), ("rnn", "RNN")]
+)
 def test_float_onnx_uses_the_standard_operator_and_int8_stays_integer(cell, operator):
     model = random_model(layers=2, cell=cell)
-    exact, rounded = (onnx.load_from_string(write_onnx(model.graph(p))) for p in ("float32", "int8"))
+    exact, rounded = (
+        onnx.load_from_string(write_onnx(model.graph(p))) for p in ("float32", "int8")
+    )
     for file in (exact, rounded):
         onnx.checker.check_model(file, full_check=True)
     assert [node.op_type for node in exact.graph.node].count(operator) == 2

@@ -31,7 +31,9 @@ SHAPES = [(1, 1, 1), (2, 7, 3), (13, 20, 2), (3, 100, 1)]
 
 @cache
 def long_reference():
-    return Reference.of(random_model(3, 40, quirks=True, season=7).graph(), hostile_readings(100_000, 3))
+    return Reference.of(
+        random_model(3, 40, quirks=True, season=7).graph(), hostile_readings(100_000, 3)
+    )
 
 
 def reference_for(model, precision="int8"):
@@ -92,7 +94,9 @@ def test_every_cell_and_task(cell, task, tmp_path):
 
 @pytest.mark.parametrize("shape", SHAPES, ids=str)
 def test_odd_shapes(shape, tmp_path):
-    reference = reference_for(random_model(*shape, seed=shape[1], cell_reach=32.0 * 2 ** SHAPES.index(shape)))
+    reference = reference_for(
+        random_model(*shape, seed=shape[1], cell_reach=32.0 * 2 ** SHAPES.index(shape))
+    )
     found = {runtime: in_runtime(runtime, reference, tmp_path) for runtime in RUNTIMES}
     found |= {isa: in_c(isa, reference, tmp_path) for isa in ("portable", "avx2")}
     found["avx512vnni"] = on_bochs(reference, tmp_path)
@@ -114,10 +118,14 @@ def test_vectors_stay_inside_their_buffers(isa, task, tmp_path):
 
 
 @pytest.mark.parametrize("compiler", ["gcc", "clang"])
-@pytest.mark.parametrize("flags", ["-O0", "-Os", "-O3 -mfma -ffp-contract=fast", "-O3 -ffp-contract=off"])
+@pytest.mark.parametrize(
+    "flags", ["-O0", "-Os", "-O3 -mfma -ffp-contract=fast", "-O3 -ffp-contract=off"]
+)
 def test_no_flag_changes_a_result(compiler, flags, tmp_path):
     reference = reference_for(TASKS["forecast" if compiler == "gcc" else "classify"]("lstm"))
-    assert [in_c(isa, reference, tmp_path, compiler, flags.split()) for isa in ("portable", "avx2")] == [0, 0]
+    assert [
+        in_c(isa, reference, tmp_path, compiler, flags.split()) for isa in ("portable", "avx2")
+    ] == [0, 0]
 
 
 @pytest.mark.parametrize(("cell", "task"), list(zip(CELLS, [*TASKS, "window"], strict=True)))
@@ -132,7 +140,15 @@ def test_onnx_runtime_is_exact_whatever_the_weights_pair_up_to(tmp_path):
     x = ops.quantize(readings := ops.readings(64), np.ones(64), UNIT)
     narrow = ops.mul(x, ops.constant(np.full(64, 32767, np.int16), Format("one", 2.0**-15)), NARROW)
     row = {"multiplier": np.uint8([1] * 4), "shift": np.uint8([6] * 4)}
-    y = ops.dense(narrow, np.int8([[127], [-127], [126], [-100]]).repeat(64, 1), np.int32([0] * 4), GATE, **row)
-    graph = Graph(readings, ops.dequantize(x, np.ones(64)), (State(ops.state("y", 4, GATE), y),), True)
+    y = ops.dense(
+        narrow,
+        np.int8([[127], [-127], [126], [-100]]).repeat(64, 1),
+        np.int32([0] * 4),
+        GATE,
+        **row,
+    )
+    graph = Graph(
+        readings, ops.dequantize(x, np.ones(64)), (State(ops.state("y", 4, GATE), y),), True
+    )
     reference = Reference.of(graph, np.float32([[1] * 64, [-1] * 64]))
     assert in_runtime("onnxruntime", reference, tmp_path) == in_c("avx2", reference, tmp_path) == 0

@@ -36,18 +36,33 @@ def test_mul_rounds_twice_as_tflite_does(a, b, shift):
 
 
 @quick
-@given(st.integers(0, 2**32 - 1), st.sampled_from([NARROW, UNIT]), st.integers(1, 700), st.booleans())
+@given(
+    st.integers(0, 2**32 - 1), st.sampled_from([NARROW, UNIT]), st.integers(1, 700), st.booleans()
+)
 def test_rounded_rows_are_exact_in_32_bits_at_the_worst_input(seed, source, columns, compensated):
     rng = np.random.default_rng(seed)
-    weights = rng.choice([-1, 1], (3, columns)) * rng.uniform(0.5, 1, (3, columns)) * 10 ** rng.uniform(-4, 1)
+    weights = (
+        rng.choice([-1, 1], (3, columns))
+        * rng.uniform(0.5, 1, (3, columns))
+        * 10 ** rng.uniform(-4, 1)
+    )
     dense = ops.dense(ops.state("x", columns, source), weights, rng.normal(0, 3, 3), GATE)
-    moments = Moments(np.zeros(columns), np.eye(columns) + 0.5) if compensated and columns < 60 else None
+    moments = (
+        Moments(np.zeros(columns), np.eye(columns) + 0.5) if compensated and columns < 60 else None
+    )
     rows = round_dense(dense, moments)
     worst = np.where(rows["weights"][0] > 0, source.lowest, source.highest)
-    found = arithmetic.dense(worst.astype(np.int32), **{k: a.astype(np.int32) for k, a in rows.items()})
+    found = arithmetic.dense(
+        worst.astype(np.int32), **{k: a.astype(np.int32) for k, a in rows.items()}
+    )
     for k in range(3):
-        total = sum(int(w) * int(x) for w, x in zip(rows["weights"][k], worst, strict=True)) + int(rows["bias"][k])
-        assert found[k] == math.floor(Fraction(total * int(rows["multiplier"][k]), 2 ** int(rows["shift"][k])) + Fraction(1, 2))
+        total = sum(int(w) * int(x) for w, x in zip(rows["weights"][k], worst, strict=True)) + int(
+            rows["bias"][k]
+        )
+        assert found[k] == math.floor(
+            Fraction(total * int(rows["multiplier"][k]), 2 ** int(rows["shift"][k]))
+            + Fraction(1, 2)
+        )
     step = weight_steps(dense, rows["multiplier"], rows["shift"])[:, None]
     assert moments or (np.abs(rows["weights"] * step - weights) <= step * 0.5001).all()
     assert source != NARROW or bounds.pairs_fit(rows["weights"]).all()

@@ -27,7 +27,9 @@ def layer_of(cell):
 def ours(layer):
     tracing, readings = Tracing(), ops.readings(INPUTS)
     layer.trace(tracing, ops.quantize(readings, np.ones(INPUTS), FEATURE))
-    return NumpyStream(Graph(readings, tracing.cells[0].output, tuple(tracing.states), False)).run(X)
+    return NumpyStream(Graph(readings, tracing.cells[0].output, tuple(tracing.states), False)).run(
+        X
+    )
 
 
 def in_torch(layer):
@@ -42,16 +44,28 @@ def in_onnx(layer, operator, order, **attributes):
         gates = [np.split(layer.weights[name], len(CELLS[layer.cell].gates)) for name in names]
         return np.concatenate([one[k] for one in gates for k in order])[None]
 
-    given = {"W": stacked("input_weights"), "R": stacked("hidden_weights"), "B": stacked("input_bias", "hidden_bias")}
+    given = {
+        "W": stacked("input_weights"),
+        "R": stacked("hidden_weights"),
+        "B": stacked("input_bias", "hidden_bias"),
+    }
     inputs = ["X", *given]
     if layer.cell == "peephole":
-        given["P"] = np.concatenate([layer.weights[f"{g}_peephole"] for g in ("input", "output", "forget")])[None]
+        given["P"] = np.concatenate(
+            [layer.weights[f"{g}_peephole"] for g in ("input", "output", "forget")]
+        )[None]
         inputs += ["", "", "", "P"]
     node = helper.make_node(operator, inputs, ["Y"], hidden_size=HIDDEN, **attributes)
     ends = [[helper.make_tensor_value_info(name, TensorProto.FLOAT, None)] for name in "XY"]
-    graph = helper.make_graph([node], "cell", *ends, [numpy_helper.from_array(a, n) for n, a in given.items()])
+    graph = helper.make_graph(
+        [node], "cell", *ends, [numpy_helper.from_array(a, n) for n, a in given.items()]
+    )
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=8)
-    return onnx_session(model.SerializeToString()).run(None, {"X": X[:, None]})[0].reshape(STEPS, HIDDEN)
+    return (
+        onnx_session(model.SerializeToString())
+        .run(None, {"X": X[:, None]})[0]
+        .reshape(STEPS, HIDDEN)
+    )
 
 
 REFERENCES = {
@@ -72,7 +86,9 @@ def test_a_cell_matches_its_reference(cell):
 def test_swapped_gates_would_be_noticed(cell):
     layer = layer_of(cell)
     order = np.r_[HIDDEN : 2 * HIDDEN, :HIDDEN, 2 * HIDDEN : HIDDEN * len(CELLS[cell].gates)]
-    swapped = replace(layer, weights={n: a if "peephole" in n else a[order] for n, a in layer.weights.items()})
+    swapped = replace(
+        layer, weights={n: a if "peephole" in n else a[order] for n, a in layer.weights.items()}
+    )
     assert np.abs(ours(swapped) - REFERENCES[cell](layer)).max() > 0.05
 
 
@@ -91,7 +107,9 @@ def test_parameters_are_counted_as_in_torch(cell, count):
 def test_training_computes_what_the_device_does(cell):
     network = random_model(2, 7, 2, cell, season=4, horizon=2).network
     trace = network.trace()
-    *features, head = NumpyStream(trace.graph).watch(calm_readings(30, 2), [*trace.features, trace.head])
+    *features, head = NumpyStream(trace.graph).watch(
+        calm_readings(30, 2), [*trace.features, trace.head]
+    )
     core = TorchCore(trace, network.parameters())
     first, state = core([torch.tensor(f[:13, None]) for f in features], {})
     second, _ = core([torch.tensor(f[13:, None]) for f in features], state)

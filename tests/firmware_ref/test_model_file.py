@@ -32,7 +32,9 @@ def test_files_of_format_version_1_still_give_their_answers(task):
     stream = model.stream()
     stream.load_state(stored / f"{task}.state")
     assert stream.run(known["readings"]).tobytes() == known["int8"].tobytes()
-    np.testing.assert_allclose(model.stream(precision="float32").run(known["readings"]), known["float32"], atol=1e-3)
+    np.testing.assert_allclose(
+        model.stream(precision="float32").run(known["readings"]), known["float32"], atol=1e-3
+    )
 
 
 def test_firmware_ref_streams_alone_under_numpy_1(tmp_path):
@@ -57,7 +59,9 @@ def test_truncation_and_flipped_bits_give_an_error_or_the_same_model():
     content, rng = (model := random_model(1, 3)).to_bytes(), np.random.default_rng(0)
     damaged = [content[:length] for length in rng.integers(0, len(content), 50)]
     for place in rng.integers(0, len(content), 300):
-        damaged.append(content[:place] + bytes([content[place] ^ 1 << place % 8]) + content[place + 1 :])
+        damaged.append(
+            content[:place] + bytes([content[place] ^ 1 << place % 8]) + content[place + 1 :]
+        )
     refused = 0
     for one in damaged:
         try:
@@ -72,7 +76,9 @@ def test_edited_records_give_an_error_or_a_model_that_runs():
 
     def edit(header, _):
         value = rng.choice(header["integer_graph"]["values"])
-        value[rng.choice(list(value))] = [0, -1, 10**9, "x; }", None, [], [1, 2], {}][rng.integers(8)]
+        value[rng.choice(list(value))] = [0, -1, 10**9, "x; }", None, [], [1, 2], {}][
+            rng.integers(8)
+        ]
 
     refused = 0
     for _ in range(150):
@@ -93,7 +99,9 @@ class Payload:
 
 def test_nothing_in_a_file_is_unpickled(tmp_path):
     payload = Payload(tmp_path / "ran")
-    inside = repacked(random_model(), lambda _, members: members.update(array0=np.array([payload], object)))
+    inside = repacked(
+        random_model(), lambda _, members: members.update(array0=np.array([payload], object))
+    )
     for content in (pickle.dumps(payload), inside):
         with pytest.raises(EdgeLstmError, match="not an edge-lstm model"):
             firmware_ref.load("m", content)
@@ -106,7 +114,9 @@ def test_a_newer_format_says_to_upgrade():
 
 
 def test_an_archive_that_expands_hugely_is_refused():
-    with zipfile.ZipFile(content := io.BytesIO(), "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+    with zipfile.ZipFile(
+        content := io.BytesIO(), "w", zipfile.ZIP_DEFLATED, compresslevel=1
+    ) as archive:
         archive.writestr("header.npy", bytes(257 << 20))
     with pytest.raises(EdgeLstmError, match="limit"):
         firmware_ref.load("m", content.getvalue())

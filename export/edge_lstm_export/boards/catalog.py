@@ -66,9 +66,15 @@ M7 = _cortex_m("cortex-m7", "dsp", "-mfloat-abi=hard", "mps2-an500")
 M33 = _cortex_m("cortex-m33", "dsp", "-mfloat-abi=hard", "mps3-an547")
 M55 = _cortex_m("cortex-m55", "helium", "-mfloat-abi=hard", "mps3-an547")
 ARM11 = _user_mode(
-    "arm1176jzf-s", "dsp", _BARE_ARM, "-mcpu=arm1176jzf-s -marm -mfloat-abi=hard", "qemu-arm -cpu arm1176"
+    "arm1176jzf-s",
+    "dsp",
+    _BARE_ARM,
+    "-mcpu=arm1176jzf-s -marm -mfloat-abi=hard",
+    "qemu-arm -cpu arm1176",
 )
-A7 = _user_mode("cortex-a7", "neon32", _ARMHF, "-mcpu=cortex-a7 -mfpu=neon-vfpv4", "qemu-arm -cpu cortex-a7")
+A7 = _user_mode(
+    "cortex-a7", "neon32", _ARMHF, "-mcpu=cortex-a7 -mfpu=neon-vfpv4", "qemu-arm -cpu cortex-a7"
+)
 A53, A72, A76 = _cortex_a(53, "neon"), _cortex_a(72, "neon"), _cortex_a(76, "neon-dot")
 RISCV = _user_mode("risc-v", "small", _RISCV, "", "qemu-riscv64")
 
@@ -96,10 +102,17 @@ BOARDS = (
     Board("pi3", A53, linux=True),
     Board("pi-zero2", A53, linux=True),
     Board("pi2", A7, linux=True),
-    Board("pi-zero", ARM11, linux=True, caveat="identical C results on the emulated core; Python not run"),
+    Board(
+        "pi-zero",
+        ARM11,
+        linux=True,
+        caveat="identical C results on the emulated core; Python not run",
+    ),
     *(Board(core.name, core, linux=True) for core in (A7, A53, A72, A76)),
     Board("pico", M0, 2 * MB, 264 * KB),
-    Board("pico2", M33, 4 * MB, 520 * KB, caveat="identical results, run on an emulated Cortex-M55"),
+    Board(
+        "pico2", M33, 4 * MB, 520 * KB, caveat="identical results, run on an emulated Cortex-M55"
+    ),
     Board("arduino-zero", M0, 256 * KB, 32 * KB),
     Board("uno-r4", M4, 256 * KB, 32 * KB),
     Board("nano33ble", M4, 1 * MB, 256 * KB),
@@ -123,4 +136,6 @@ def board_named(name: str) -> Board:
     for board in BOARDS:
         if board.name == name.lower():
             return board
-    raise EdgeLstmError(f"no board is called {name!r}; choose from {', '.join(b.name for b in BOARDS)}")
+    raise EdgeLstmError(
+        f"no board is called {name!r}; choose from {', '.join(b.name for b in BOARDS)}"
+    )

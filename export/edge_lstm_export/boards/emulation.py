@@ -63,7 +63,12 @@ class Emulated:
     def flash_bytes(self) -> int:
         """Code and constants of `reset` and `step`, with the library routines that they call."""
         name, folder = self.harness.source.name, self.harness.folder
-        roots = f"-Wl,-e,{name}_step", f"-Wl,-u,{name}_reset", "-nostartfiles", "-Wl,--build-id=none"
+        roots = (
+            f"-Wl,-e,{name}_step",
+            f"-Wl,-u,{name}_reset",
+            "-nostartfiles",
+            "-Wl,--build-id=none",
+        )
         library = "--specs=nano.specs" if self.core.bare_metal else "-no-pie"
         flags = [*self.core.flags, *OPTIMISE, *roots, library, f"{name}.c", "-o", "_alone"]
         compile_c([self.compiler], flags, folder)
@@ -74,13 +79,19 @@ class Emulated:
     def instructions(self, readings: Array) -> list[float]:
         """Per step: through the float entry, and then through the integer entry if there is one."""
         graph, readings = self.harness.source.graph, readings[: WARM_UP + COUNTED]
-        ends = [v if v.op == "quantize" else v.inputs[0] for v in graph.values if "quantize" in v.op]
-        fixed = [a.tobytes() for a in NumpyStream(graph).watch(readings, ends)] if graph.integer else []
+        ends = [
+            v if v.op == "quantize" else v.inputs[0] for v in graph.values if "quantize" in v.op
+        ]
+        fixed = (
+            [a.tobytes() for a in NumpyStream(graph).watch(readings, ends)] if graph.integer else []
+        )
         request = b"c" + readings.tobytes() + b"".join(fixed[:1])
         outputs = self.harness.execute(request, "-d", "op,exec,nochain", "-D", "trace.log")
         if outputs != b"".join(fixed[1:]):
             raise EdgeLstmError("the integer entry differs from the reference")
-        return [count / COUNTED for count in _between_marks(self.harness.folder / "trace.log")[1::2]]
+        return [
+            count / COUNTED for count in _between_marks(self.harness.folder / "trace.log")[1::2]
+        ]
 
 
 def _between_marks(log: Path) -> list[int]:

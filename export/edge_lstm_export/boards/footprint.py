@@ -1,19 +1,36 @@
-"""Flash and RAM without a compiler. The constants are exact; the code is estimated from above."""
+"""What a model costs on a core, estimated without a compiler or an emulator.
+
+The constants' size is exact. `prices.json` prices each kind of call in the generated C. It was
+fitted to GCC 12 at -O2 on random models of every cell and task: code bytes by a linear program
+that allows no estimate under the compiled size, and instructions by least squares.
+"""
 
 from __future__ import annotations
 
+import json
 import re
 from collections import Counter
+from pathlib import Path
 
 from edge_lstm_export.boards.catalog import Core
 from edge_lstm_export.c.source import Source
 from firmware_ref.graph import Graph
 
 _CALL = re.compile(r"\b([sv]f?)_([a-z]+\d*)\(|\b(for) \(|\b(memcpy|move)\(")
-_KINDS = {"sigmoid": "activation", "tanh": "activation", "mul": "mul", "gate": "mul", "rescale": "row", "scaled": "row"}
-_KINDS |= {name: name for name in ("dot8", "dot16", "dot")} | {"prepare8": "loop", "prepare16": "loop"}
+_KINDS = {
+    "sigmoid": "activation",
+    "tanh": "activation",
+    "mul": "mul",
+    "gate": "mul",
+    "rescale": "row",
+    "scaled": "row",
+}
+_KINDS |= {name: name for name in ("dot8", "dot16", "dot")} | {
+    "prepare8": "loop",
+    "prepare16": "loop",
+}
 _LINKED_ONCE = ("_div", "move", "_equal")  # routines from the C library
-_CODE_BYTES = {}
+_PRICES = json.loads(Path(__file__).with_name("prices.json").read_text())
 
 
 def calls(source: Source, isa: str) -> Counter[str]:
@@ -27,17 +44,24 @@ def calls(source: Source, isa: str) -> Counter[str]:
     return counts
 
 
+def _priced(counts: Counter[str], core: Core, what: str) -> int:
+    return round(sum(price * counts[kind] for kind, price in _PRICES[core.isa][what].items()))
+
+
 def predicted_footprint(source: Source, core: Core) -> tuple[int, int]:
     """Bytes of flash, and of RAM with the stack."""
-    prices = _CODE_BYTES.get(core.isa, _CODE_BYTES["vector"])
-    code = sum(prices[kind] * count for kind, count in calls(source, core.isa).items())
-    spills = 320 if core.isa in ("dsp", "small") else 1400
-    return source.table_bytes[core.isa] + round(code), source.state_bytes + source.scratch_bytes[core.isa] + spills
+    code = _priced(calls(source, core.isa), core, "code_bytes")
+    spills = {"dsp": 140, "small": 240, "helium": 500}.get(core.isa, 1100)
+    return source.table_bytes[core.isa] + code, source.state_bytes + source.scratch_bytes[
+        core.isa
+    ] + spills
 
 
 def work(graph: Graph) -> Counter[str]:
     counts = Counter({"base": 1})
-    for value in (value for value in graph.values if value.inputs and value.op not in ("slice", "oldest")):
+    for value in (
+        value for value in graph.values if value.inputs and value.op not in ("slice", "oldest")
+    ):
         elements = value.rows * value.size
         if value.op == "dense":
             counts[f"{value.inputs[0].format.bits}-bit product"] += elements * value.inputs[0].size
@@ -50,5 +74,4 @@ def work(graph: Graph) -> Counter[str]:
 
 
 def predicted_instructions(graph: Graph, core: Core) -> int:
-    prices = _INSTRUCTIONS[core.isa]
-    return round(sum(prices[kind] * count for kind, count in work(graph).items()))
+    return _priced(work(graph), core, "instructions")

@@ -1,1 +1,1 @@
-"""The C generator: `plan` fuses ops into loops, `loops` and `dense` write them, `source` joins them."""
+"""The C generator: `plan` fuses ops, `loops` and `dense` write them, `source` joins them."""

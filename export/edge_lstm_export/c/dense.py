@@ -58,10 +58,14 @@ class DensePass:
     def _laid_out(self, per_row: Array) -> Array:
         """As (turn, sum, slot, ...), with zeros where a lane has no row."""
         starts = np.add.outer(np.arange(0, self.size, self.step), self.offsets)
-        rows = np.add.outer(starts, self._lane_order).reshape(len(starts), -1, self._lane_order.shape[1])
+        rows = np.add.outer(starts, self._lane_order).reshape(
+            len(starts), -1, self._lane_order.shape[1]
+        )
         if self.product.paired and rows.shape[1] % 2:
             rows = np.pad(rows, ((0, 0), (0, 1), (0, 0)), constant_values=len(per_row))
-        return np.asarray(np.concatenate([per_row, 0 * per_row[:1]])[np.minimum(rows, len(per_row))])
+        return np.asarray(
+            np.concatenate([per_row, 0 * per_row[:1]])[np.minimum(rows, len(per_row))]
+        )
 
     def _weights(self) -> Array:
         """As (turn, column group, call, ...), the order in which they are read."""
@@ -75,9 +79,13 @@ class DensePass:
             first, second = laid[:, 0::2], laid[:, 1::2]
             laid = 256 * second + (first if product is self.lanes.narrow else first & 255)
         chunk = product.chunk or self.group
-        return laid.reshape(*laid.shape[:3], -1, self.group // chunk, chunk).transpose(0, 3, 1, 4, 2, 5)
+        return laid.reshape(*laid.shape[:3], -1, self.group // chunk, chunk).transpose(
+            0, 3, 1, 4, 2, 5
+        )
 
-    def write(self, tables: Tables, source: str, start: str, turn: str) -> tuple[list[str], list[str]]:
+    def write(
+        self, tables: Tables, source: str, start: str, turn: str
+    ) -> tuple[list[str], list[str]]:
         """The statements, and then an expression for the vector at each offset."""
         p, weights, record = self.lanes.prefix, self._weights(), self.name
         sums = [f"{record}_sum{n}" for n in range(weights.shape[2] * (1 + self.product.paired))]
@@ -86,7 +94,9 @@ class DensePass:
         table = tables.add_records(record, fields | {"weights": (self.product.ctype, weights)})
 
         def filled(template: str, n: int, total: str) -> str:
-            return template.format(sum=total, **{f: plus(f"{record}->{f}", n * slots) for f in fields})
+            return template.format(
+                sum=total, **{f: plus(f"{record}->{f}", n * slots) for f in fields}
+            )
 
         lines = [f"const struct {table} *const {record} = {plus(table, turn)};"]
         lines += [f"{p}_sum {total} = {filled(first, n, total)};" for n, total in enumerate(sums)]
@@ -112,7 +122,9 @@ class DensePass:
         def dots(count: int) -> list[str]:
             lines = []
             for k in range(count):
-                lines.append(f"const {p}_operand{kind} x{k} = {broadcast}({plus('x', k * self.group)});")
+                lines.append(
+                    f"const {p}_operand{kind} x{k} = {broadcast}({plus('x', k * self.group)});"
+                )
                 for n in range(calls):
                     rest = f"x{k}, {plus('w', (k * calls + n) * per_call)}, {self.group}"
                     if product.paired:
@@ -138,23 +150,33 @@ class DensePass:
         """The record's other fields, and templates for a sum's first value and for its result."""
         p, product = self.lanes.prefix, self.product
         if "multiplier" not in self.dense.arrays:
-            return {"bias": ("float", self._laid_out(self.dense.arrays["bias"]))}, f"{p}_load({{bias}})", "{sum}"
+            return (
+                {"bias": ("float", self._laid_out(self.dense.arrays["bias"]))},
+                f"{p}_load({{bias}})",
+                "{sum}",
+            )
         weights, bias, multiplier, shift = (
-            self.dense.arrays[name].astype(np.int64) for name in ("weights", "bias", "multiplier", "shift")
+            self.dense.arrays[name].astype(np.int64)
+            for name in ("weights", "bias", "multiplier", "shift")
         )
         raised = _PAIRED_BITS if product.paired and product is self.lanes.narrow else 0
         if product.paired:
-            # One 32 x 16 multiply does it all, where the rows' shifts are close enough to share one.
+            # One 32 x 16 multiply does it all, where the rows can share one shift.
             common = max(int(shift.max()) + raised - 16, 1)
             halfwords = multiplier << (16 + common - raised - shift)
             if halfwords.max() < 1 << 15:
                 starts = self._laid_out(bias)
                 starts[:, 1::2] = (starts[:, 1::2] << raised) + starts[:, 0::2] * bool(raised)
-                fields = {"bias": ("int32_t", starts), "multiplier": ("int16_t", self._laid_out(halfwords))}
+                fields = {
+                    "bias": ("int32_t", starts),
+                    "multiplier": ("int16_t", self._laid_out(halfwords)),
+                }
                 return fields, "*({bias})", f"{p}_scaled({{sum}}, {{multiplier}}, {common})"
 
         # The rounding term and the input's offset join the bias, which may wrap as the sum does.
-        offset = (bias - product.input_offset * weights.sum(axis=1)) * multiplier + (1 << (shift - 1))
+        offset = (bias - product.input_offset * weights.sum(axis=1)) * multiplier + (
+            1 << (shift - 1)
+        )
         fields = {"bias": ("int32_t", self._laid_out(offset))}
         total = f"{{sum}} >> {raised}" if raised else "{sum}"
         if not product.premultiplied:

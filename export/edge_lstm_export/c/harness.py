@@ -37,8 +37,16 @@ class Harness:
     def build(self, compiler: Sequence[str], flags: Sequence[str]) -> None:
         name, graph = self.source.name, self.source.graph
         scratch = sum(value.rows * (value.size + 32) for value in graph.values)
-        harness = templates().get_template("harness.c.jinja").render(
-            name=name, NAME=name.upper(), warm_up=WARM_UP, counted=COUNTED, stack_words=min(scratch, 1 << 16) + 256
+        harness = (
+            templates()
+            .get_template("harness.c.jinja")
+            .render(
+                name=name,
+                NAME=name.upper(),
+                warm_up=WARM_UP,
+                counted=COUNTED,
+                stack_words=min(scratch, 1 << 16) + 256,
+            )
         )
         for file, text in {**self.source.files, "_harness.c": harness}.items():
             (self.folder / file).write_text(text)
@@ -49,7 +57,12 @@ class Harness:
         program = str(self.folder / "_harness")
         command = [*self.runner[:1], *options, *self.runner[1:], program]
         done = subprocess.run(
-            command, cwd=self.folder, stdin=subprocess.DEVNULL, capture_output=True, timeout=_TIME_LIMIT, check=False
+            command,
+            cwd=self.folder,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=_TIME_LIMIT,
+            check=False,
         )
         if done.returncode:
             said = " ".join(done.stderr.decode(errors="replace").split())[:300]

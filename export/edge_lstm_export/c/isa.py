@@ -61,7 +61,18 @@ _X86_WIDE = Product("16", 2, ctype="int16_t", premultiplied=True)
 
 def _x86_lanes(count: int, accumulators: int, *, needs_small_pairs: bool) -> Lanes:
     narrow = Product("8", 4, input_offset=128, needs_small_pairs=needs_small_pairs)
-    return Lanes("v", count, _X86_WIDE, narrow, 2, 4, accumulators, True, "int32_t", products_apart=count < 32)
+    return Lanes(
+        "v",
+        count,
+        _X86_WIDE,
+        narrow,
+        2,
+        4,
+        accumulators,
+        True,
+        "int32_t",
+        products_apart=count < 32,
+    )
 
 
 def _neon(name: str, guard: str, flags: tuple[str, ...], feature: str, sums: int) -> InstructionSet:
@@ -93,7 +104,9 @@ _DSP = _scalar_lanes(
     Product("8", 4, ctype="int16_t", paired=True, unroll=4, prepared="int16_t"),
     accumulators=6,
 )
-_HELIUM = Lanes("v", 8, Product("16", 0, chunk=8), Product("8", 0, chunk=16), 2, 1, 2, True, "int8_t", True, -1)
+_HELIUM = Lanes(
+    "v", 8, Product("16", 0, chunk=8), Product("8", 0, chunk=16), 2, 1, 2, True, "int8_t", True, -1
+)
 PORTABLE = InstructionSet("portable", "1", (), SCALAR, SCALAR_FLOAT, ("-O3",), ())
 
 # Fastest first.
@@ -120,7 +133,9 @@ INSTRUCTION_SETS = (
     ),
     _neon("neon-dot", _DOT, ("-march=armv8.2-a+dotprod",), "ASIMDDP", 16),
     _neon("neon", _ARM64, (), "ASIMD", 16),
-    _neon("neon32", f"{_ARM32} && defined(__ARM_NEON)", ("-march=armv7-a", "-mfpu=neon"), "NEON", 8),
+    _neon(
+        "neon32", f"{_ARM32} && defined(__ARM_NEON)", ("-march=armv7-a", "-mfpu=neon"), "NEON", 8
+    ),
     InstructionSet(
         "helium", f"{_ARM32} && defined(__ARM_FEATURE_MVE)", ("helium.h",), _HELIUM, SCALAR_FLOAT
     ),
@@ -135,7 +150,13 @@ INSTRUCTION_SETS = (
     ),
     PORTABLE,
     InstructionSet(
-        "small", "1", ("small.h",), _scalar_lanes(_unsigned(16), _unsigned(8)), SCALAR_FLOAT, ("-O2",), ()
+        "small",
+        "1",
+        ("small.h",),
+        _scalar_lanes(_unsigned(16), _unsigned(8)),
+        SCALAR_FLOAT,
+        ("-O2",),
+        (),
     ),
 )
 

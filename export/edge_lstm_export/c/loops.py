@@ -131,7 +131,9 @@ class LoopWriter:
         if not product.prepared:
             return pointer, ""
         copy = self.tables.names.fresh("operand")
-        prepare = f"{lanes.prefix}_prepare{dense.inputs[0].format.bits}({copy}, {pointer}, {columns});"
+        prepare = (
+            f"{lanes.prefix}_prepare{dense.inputs[0].format.bits}({copy}, {pointer}, {columns});"
+        )
         start = f"{copy}_start" if product.weight_offset else ""
         self.before.append(f"ALIGNED {product.prepared} {copy}[{columns}];")
         self.before.append(f"const {lanes.prefix}_sum {start} = {prepare}" if start else prepare)
@@ -201,7 +203,10 @@ class LoopWriter:
     def _only_squashed(self, value: Value) -> bool:
         """Scalar activations clamp their input anyway."""
         users = [user for user in self.plan.graph.values if value in user.inputs]
-        squashed = (u.op in ("sigmoid", "tanh") or (u.op == "slice" and self._only_squashed(u)) for u in users)
+        squashed = (
+            u.op in ("sigmoid", "tanh") or (u.op == "slice" and self._only_squashed(u))
+            for u in users
+        )
         return value.op in ("add", "slice") and value not in self.plan.stored and all(squashed)
 
     def _constant(self, numbers: Array, offset: int, like: Value | None = None) -> str:

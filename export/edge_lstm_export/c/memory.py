@@ -9,7 +9,7 @@ import numpy as np
 
 from firmware_ref.graph import Array, Graph, Value
 
-NUMPY_TYPES = {
+NUMPY_TYPES: dict[str, type[np.generic]] = {
     "int8_t": np.int8,
     "uint8_t": np.uint8,
     "int16_t": np.int16,
@@ -125,11 +125,16 @@ class Tables:
         return self.entries[-1].name
 
     def add_records(self, name: str, fields: dict[str, tuple[str, Array]]) -> str:
-        """A struct for each index of the arrays' first axis, so that one pointer reaches them all."""
-        members = [(field, NUMPY_TYPES[ctype], (a[0].size,)) for field, (ctype, a) in fields.items()]
-        records = np.zeros(len(fields["weights"][1]), np.dtype(members, align=True))
+        """A struct for each index of the arrays' first axis, so one pointer reaches them all."""
+        members = [
+            (field, NUMPY_TYPES[ctype], (a[0].size,)) for field, (ctype, a) in fields.items()
+        ]
+        # The last member takes up any padding, so that the size is the same for every compiler.
+        last, dtype, (count,) = members.pop()
+        spare = -(np.dtype(members).itemsize + count * dtype().itemsize) % 4 // dtype().itemsize
+        records = np.zeros(len(fields[last][1]), [*members, (last, dtype, (count + spare,))])
         for field_name, (_, array) in fields.items():
-            records[field_name] = array.reshape(len(records), -1)
+            records[field_name][:, : array[0].size] = array.reshape(len(records), -1)
         self.entries.append(Table(f"{name}_table", records))
         return self.entries[-1].name
 

@@ -22,8 +22,32 @@ from firmware_ref.stream import NumpyStream
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,62}")
 # With the export's folder on the include path, NAME.h would hide one of these.
 _SYSTEM_HEADERS = frozenset(
-    "alloca arduino assert ctype endian errno features float immintrin inttypes limits locale math "
-    "signal stdarg stdbool stddef stdint stdio stdlib string strings time unistd".split()
+    [
+        "alloca",
+        "arduino",
+        "assert",
+        "ctype",
+        "endian",
+        "errno",
+        "features",
+        "float",
+        "immintrin",
+        "inttypes",
+        "limits",
+        "locale",
+        "math",
+        "signal",
+        "stdarg",
+        "stdbool",
+        "stddef",
+        "stdint",
+        "stdio",
+        "stdlib",
+        "string",
+        "strings",
+        "time",
+        "unistd",
+    ]
 )
 
 

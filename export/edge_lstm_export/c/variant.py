@@ -45,7 +45,9 @@ class Variant:
     @property
     def scratch_bytes(self) -> int:
         """Buffers on the stack, counting a 16-bit copy of each product's input."""
-        copies = sum(2 * value.inputs[0].size + 8 for value in self.graph.values if value.op == "dense")
+        copies = sum(
+            2 * value.inputs[0].size + 8 for value in self.graph.values if value.op == "dense"
+        )
         return copies + sum(round_up(buffer.nbytes, 8) for buffer in self._locals.values())
 
     @property
@@ -77,7 +79,9 @@ class Variant:
 
     def _in_place(self, state: State) -> bool:
         task = next((task for task in self.plan.tasks if state.after in task.targets), None)
-        feeds_output = any(v.op == "dequantize" and state.after in v.inputs for v in self.graph.values)
+        feeds_output = any(
+            v.op == "dequantize" and state.after in v.inputs for v in self.graph.values
+        )
         if task is None or state.after.op == "quantize" or feeds_output:
             return False
         spans = spans_of(self.plan, task, self.isa)
@@ -88,7 +92,9 @@ class Variant:
     def _loops(self, task: Task) -> list[str]:
         weights = {use.value: use.value.arrays["weights"] for use in products_in(self.plan, task)}
         # Going back and forth, each step starts on the weights that the last one left in L1.
-        reversible = self.isa.small_cache and sum(w.nbytes for w in weights.values()) > _L1_BYTES / 2
+        reversible = (
+            self.isa.small_cache and sum(w.nbytes for w in weights.values()) > _L1_BYTES / 2
+        )
         return [
             line
             for span in spans_of(self.plan, task, self.isa)

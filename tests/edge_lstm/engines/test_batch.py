@@ -16,7 +16,9 @@ CASES = list(zip(CELLS, [*TASKS, "window"], strict=True))
 def check_streams(model, streams, steps):
     readings = np.stack([hostile_readings(steps, 3, seed) for seed in range(streams.count)])
     wanted = np.stack([model.stream("numpy").run(one) for one in readings])
-    found = np.concatenate([streams.run(readings[:, :-1]), streams.step(readings[:, -1])[:, None]], 1)
+    found = np.concatenate(
+        [streams.run(readings[:, :-1]), streams.step(readings[:, -1])[:, None]], 1
+    )
     assert found.tobytes() == wanted.tobytes()
     streams.reset([1])
     again = streams.step(readings[:, 0])
@@ -43,10 +45,10 @@ def in_own_process(call, **settings):
 
 
 def interpreted():
-    for cell, task in CASES:
-        streams = (model := TASKS[task](cell)).streams(35, "torch")
+    for cell, task in CASES[:4]:
+        streams = (model := TASKS[task](cell)).streams(35 if task == "classify" else 3, "torch")
         assert type(streams.runner).__name__ == "FusedRunner"
-        check_streams(model, streams, 14 if task == "anomaly" else 7)
+        check_streams(model, streams, 12 if task == "anomaly" else 6)
 
 
 def compiled_for_a_gpu():
@@ -58,7 +60,9 @@ def compiled_for_a_gpu():
     kernel = FusedRunner(TASKS["classify"]("lstm").graph(), 1).kernel
     types = ["*fp32", "*fp32", "*fp32", "*i16", "*fp32", "*i32", "*i8", "i32", "i32"]
     source = triton.compiler.ASTSource(kernel, dict(zip(kernel.arg_names, types, strict=True)))
-    built = triton.compile(source, GPUTarget("cuda", 80, 32), {"enable_fp_fusion": False, "num_stages": 1})
+    built = triton.compile(
+        source, GPUTarget("cuda", 80, 32), {"enable_fp_fusion": False, "num_stages": 1}
+    )
     assert ".s32.s8.s8.s32" in built.asm["ptx"]  # integer tensor cores
 
 

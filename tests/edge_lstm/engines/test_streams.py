@@ -25,13 +25,19 @@ def test_blocks_steps_and_uneven_chunks_give_the_same_bytes(engine):
     stream.reset()
     assert np.array([stream.step(row) for row in READINGS]).tobytes() == WANTED.tobytes()
     stream.reset()
-    assert np.vstack([stream.run(part) for part in np.split(READINGS, [1, 1, 8, 41])]).tobytes() == WANTED.tobytes()
+    assert (
+        np.vstack([stream.run(part) for part in np.split(READINGS, [1, 1, 8, 41])]).tobytes()
+        == WANTED.tobytes()
+    )
 
 
 @every_engine
 def test_interleaved_streams_do_not_affect_each_other(engine):
     first, second = MODEL.stream(engine), MODEL.stream(engine)
-    assert np.array([(first.step(row), second.step(-row))[0] for row in READINGS]).tobytes() == WANTED.tobytes()
+    assert (
+        np.array([(first.step(row), second.step(-row))[0] for row in READINGS]).tobytes()
+        == WANTED.tobytes()
+    )
 
 
 @every_engine
@@ -40,7 +46,10 @@ def test_state_continues_in_a_new_process_and_another_engine(engine, tmp_path):
     stream.save_state(tmp_path / "state")
     MODEL.save(tmp_path / "m.elstm")
     np.save(tmp_path / "rest.npy", READINGS[50:])
-    script = "import edge_lstm, numpy; s = edge_lstm.load('m.elstm').stream(); s.load_state('state'); print(s.run(numpy.load('rest.npy')).tobytes().hex())"
+    script = (
+        "import edge_lstm, numpy; s = edge_lstm.load('m.elstm').stream(); "
+        "s.load_state('state'); print(s.run(numpy.load('rest.npy')).tobytes().hex())"
+    )
     assert run(sys.executable, "-c", script, cwd=tmp_path).strip() == WANTED[50:].tobytes().hex()
 
 
@@ -60,8 +69,16 @@ def test_each_state_is_in_the_slot_that_its_name_says(engine):
             array[...] = 0
         layer.weights["input_bias"][:] = np.repeat([10, 10, candidate, 10], 6)
     (stream := model_of(network).stream(engine)).run(np.ones(3))
-    means = {name: round(float(array.mean()) / (128 if name[0] == "h" else 1024)) for name, array in stream.state.items()}
-    assert {name: means[name] for name in ("h1", "c1", "h2", "c2")} == {"h1": 1, "c1": 3, "h2": -1, "c2": -3}
+    means = {
+        name: round(float(array.mean()) / (128 if name[0] == "h" else 1024))
+        for name, array in stream.state.items()
+    }
+    assert {name: means[name] for name in ("h1", "c1", "h2", "c2")} == {
+        "h1": 1,
+        "c1": 3,
+        "h2": -1,
+        "c2": -3,
+    }
 
 
 def test_a_stuck_sensor_saturates_the_cell_without_wrapping_and_recovers():
@@ -88,8 +105,20 @@ def test_a_missing_reading_is_the_last_one_again(engine, precision):
 @pytest.mark.parametrize("engine", ["native", "numpy"])
 def test_readings_come_in_any_usual_form(engine):
     stream, wanted = MODEL.stream(engine), MODEL.stream("numpy").step([20, -1])
-    forms = [(20.0, -1.0), [20, -1], f32([20, -1]), np.array([20.0, -1]), np.array([20, -1]), f32([[20, -1]]), f32([20, 0, -1])[::2]]
-    forms += [f32([20, -1]).astype(">f4"), [np.float32(20), np.float16(-1)], {"x1": -1, "x0": 20, "other": "text"}]
+    forms = [
+        (20.0, -1.0),
+        [20, -1],
+        f32([20, -1]),
+        np.array([20.0, -1]),
+        np.array([20, -1]),
+        f32([[20, -1]]),
+        f32([20, 0, -1])[::2],
+    ]
+    forms += [
+        f32([20, -1]).astype(">f4"),
+        [np.float32(20), np.float16(-1)],
+        {"x1": -1, "x0": 20, "other": "text"},
+    ]
     forms.append(pd.Series({"x1": -1.0, "x0": 20.0}))
     for form in forms:
         stream.reset()
@@ -99,7 +128,11 @@ def test_readings_come_in_any_usual_form(engine):
 
 
 @pytest.mark.parametrize("engine", ["native", "numpy"])
-@pytest.mark.parametrize("wrong", [1.0, [1, 2, 3], f32([1]), [], "warm", [1, "a"], {"x0": 1}, [10**400, 1]], ids=lambda x: str(x)[:12])
+@pytest.mark.parametrize(
+    "wrong",
+    [1.0, [1, 2, 3], f32([1]), [], "warm", [1, "a"], {"x0": 1}, [10**400, 1]],
+    ids=lambda x: str(x)[:12],
+)
 def test_wrong_readings_are_refused_and_leave_the_state_alone(engine, wrong):
     stream = MODEL.stream(engine)
     with pytest.raises(EdgeLstmError):
@@ -138,9 +171,15 @@ except edge_lstm.EdgeLstmError as error:
 def test_two_processes_build_at_once_and_a_damaged_kernel_is_rebuilt(tmp_path):
     need("cc")
     replace(MODEL).save(tmp_path / "m.elstm")
-    command = [sys.executable, "-c", "import edge_lstm; print(edge_lstm.load('m.elstm').stream('native').step([20, 21]))"]
+    command = [
+        sys.executable,
+        "-c",
+        "import edge_lstm; print(edge_lstm.load('m.elstm').stream('native').step([20, 21]))",
+    ]
     options = {"cwd": tmp_path, "env": os.environ | {"EDGE_LSTM_CACHE": str(tmp_path)}}
-    racing = [subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **options) for _ in range(3)]
+    racing = [
+        subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **options) for _ in range(3)
+    ]
     wanted = f"{MODEL.stream('numpy').step([20, 21])}\n"
     assert [process.communicate()[0] for process in racing] == [wanted] * 3
     for kernel in (tmp_path / "kernels").iterdir():

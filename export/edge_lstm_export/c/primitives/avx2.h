@@ -31,10 +31,22 @@ static INLINE v_value v_mirror(v_value y, v_value x, int16_t centre)
 /* The table in the low halves, its slope in the high. */
 static const int32_t v_table[256] = {{ (table + slope * 65536) | initializer }};
 
+#define v_entry(k) _mm256_set1_epi32(v_table[k])
+
+static INLINE v_value v_every_other(const volatile uint16_t *k)
+{
+{% for pair in range(4) %}
+    const v_value pair{{ pair }} = _mm256_blend_epi32(v_entry(k[{{ 4 * pair }}]), v_entry(k[{{ 4 * pair + 2 }}]), 0xAA);
+{% endfor %}
+    return _mm256_blend_epi32(_mm256_blend_epi32(pair0, pair1, 0xCC), _mm256_blend_epi32(pair2, pair3, 0xCC), 0xF0);
+}
+
+/* Plain loads, which are as quick as a gather at its best, and do not depend on microcode. */
 static INLINE void v_look_up(v_value k, v_value *base, v_value *slope)
 {
-    const v_value even = _mm256_i32gather_epi32(v_table, _mm256_and_si256(k, _mm256_set1_epi32(255)), 4);
-    const v_value odd = _mm256_i32gather_epi32(v_table, _mm256_srli_epi32(k, 16), 4);
+    uint16_t indices[16];
+    v_store16(indices, k);
+    const v_value even = v_every_other(indices), odd = v_every_other(indices + 1);
     *base = _mm256_blend_epi16(even, _mm256_slli_epi32(odd, 16), 0xAA);
     *slope = _mm256_blend_epi16(_mm256_srli_epi32(even, 16), odd, 0xAA);
 }

@@ -1,0 +1,24 @@
+"""`python -m benchmarks` runs everything that this machine can, and then writes the page."""
+
+import subprocess
+import sys
+
+ALL = (
+    "latency",
+    "commands",
+    "gpu",
+    "arm",
+    "imports",
+    "forecasts",
+    "textbook",
+    "anomalies",
+    "classifiers",
+    "searches",
+)
+
+failed = [
+    name
+    for name in (*(sys.argv[1:] or ALL), "page")
+    if subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], check=False).returncode
+]
+sys.exit(f"not measured: {', '.join(failed)}" if failed else 0)
