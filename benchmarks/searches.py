@@ -20,7 +20,7 @@ from edge_lstm.training.settings import Settings
 from edge_lstm.workers import open_workers
 
 LIMITS, SECONDS = Limits("cortex-m4", flash=6 * 1024), 120
-_MODELS = 12
+_MODELS = 10
 
 
 def _job(file: str) -> Job:

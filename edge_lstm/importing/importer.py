@@ -278,7 +278,12 @@ def _chosen_mode(windowed: Network, known: Known, settings: Settings, fine_tune:
     with needing("torch", "fine-tuning"):
         from edge_lstm.training.imitation import imitate
     imitate(
-        streaming, windowed, known.steps.between(0, int(known.checked[0])), settings, rounding=False
+        streaming,
+        windowed,
+        streaming.parameters(),
+        known.steps.between(0, int(known.checked[0])),
+        settings,
+        rounding=False,
     )
     _log.info(
         "fine-tuned to stream: %s, and %s", saving, _streaming_loss(windowed, streaming, known)

@@ -40,8 +40,15 @@ def round_constant(numbers: Array, format: Format) -> Array:
     return np.clip(np.rint(numbers / format.scale), format.lowest, format.highest).astype(np.int16)
 
 
-def integer_graph(graph: Graph, moments: Mapping[int, Moments] | None = None) -> Graph:
-    """`moments` turns on compensated rounding; its keys are the `id`s of weight arrays."""
+def integer_graph(
+    graph: Graph,
+    moments: Mapping[int, Moments] | None = None,
+    settled: Mapping[int, Array] | None = None,
+) -> Graph:
+    """`moments` turns on compensated rounding; `settled` holds the results of `settle`.
+
+    Both are keyed by the `id` of a weight array.
+    """
 
     def rounded(value: Value) -> Value:
         if value.op == "constant" and value.format.fixed:
@@ -49,8 +56,9 @@ def integer_graph(graph: Graph, moments: Mapping[int, Moments] | None = None) ->
                 value, arrays={"values": round_constant(value.arrays["values"], value.format)}
             )
         if value.op == "dense":
-            known = moments.get(id(value.arrays["weights"])) if moments else None
-            return replace(value, arrays=round_dense(value, known))
+            key = id(value.arrays["weights"])
+            rows = round_dense(value, (moments or {}).get(key), (settled or {}).get(key))
+            return replace(value, arrays=rows)
         return value
 
     integer = graph.rewritten(rounded, integer=True)
@@ -63,7 +71,18 @@ def weight_steps(dense: Value, multiplier: Array, shift: Array) -> Array:
     return np.asarray(multiplier / 2.0**shift * dense.format.scale / dense.inputs[0].format.scale)
 
 
-def round_dense(dense: Value, moments: Moments | None = None) -> dict[str, Array]:
+def settle(dense: Value, moments: Moments) -> Array:
+    """Move the float weights, in place, onto their int8 values. Returns each row's ratio."""
+    rows = round_dense(dense, moments)
+    step = weight_steps(dense, rows["multiplier"], rows["shift"])
+    dense.arrays["weights"][...] = rows["weights"] * step[:, None]
+    dense.arrays["bias"][...] = rows["bias"] * step * dense.inputs[0].format.scale
+    return np.asarray(rows["multiplier"] / 2.0 ** rows["shift"])
+
+
+def round_dense(
+    dense: Value, moments: Moments | None = None, ratios: Array | None = None
+) -> dict[str, Array]:
     """Each row gets the finest step at which its weights fit int8 and its sums fit int32."""
     source = dense.inputs[0].format
     weights, bias = (dense.arrays[name].astype(np.float64) for name in ("weights", "bias"))
@@ -71,6 +90,7 @@ def round_dense(dense: Value, moments: Moments | None = None) -> dict[str, Array
     # A far finer row would gain nothing, and would stop the rows sharing a shift on Cortex-M.
     finest = np.maximum(finest, finest.max() / 256)
     rung = np.searchsorted(_RATIOS, finest, side="right")
+    rung = rung if ratios is None else np.searchsorted(_RATIOS, ratios)
     small_pairs = source.bits == 8
     for careful in (None, moments) if moments else (None,):
         while True:

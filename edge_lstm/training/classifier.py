@@ -22,8 +22,8 @@ from firmware_ref.layers import Dense, Recurrent
 from firmware_ref.network import Network
 
 _LONGEST_UNROLLED = 1000
-_NOISE = 0.6  # standard deviations, added to the features
-_OFFSET = 0.6  # the same, but constant through a sequence
+_NOISE = 1.0  # standard deviations added to the features, at most; each sequence draws a share
+_OFFSET = 1.0  # the same, but constant through a sequence
 _STRETCH = 0.2
 _FOLLOWING = 0.2  # share of sequences that start from the state that another left, as on a stream
 _EARLY = 0.2  # the first steps count too, which teaches a long memory from its start
@@ -118,7 +118,9 @@ class _Objective:
         noise = _NOISE * rng.standard_normal(features.shape, np.float32) + _OFFSET * rng.normal(
             size=per_lane
         )
-        features = features * np.exp(rng.normal(0, _STRETCH, per_lane)) + noise * self._jitter
+        features = features * np.exp(
+            rng.normal(0, _STRETCH, per_lane)
+        ) + noise * self._jitter * rng.random((lanes.LANES, 1))
         loss, self._state = self._loss(
             batch, features, carried(self._state, batch.fresh), _LABEL_SMOOTHING
         )

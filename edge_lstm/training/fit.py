@@ -81,7 +81,6 @@ def fit(
     validation_loss: Callable[[], float],
     settings: Settings,
     observer: Observer | None = None,
-    averaging: float = _AVERAGING,
 ) -> Fit:
     """Leaves the best running average of the weights in `core` and in its network."""
     weights: list[Tensor] = list(core.parameters())
@@ -113,7 +112,7 @@ def fit(
         if torch.nn.utils.clip_grad_norm_(weights, 1.0).isfinite():
             optimizer.step()
         for mean, weight in zip(average, weights, strict=True):
-            mean.lerp_(weight.detach(), max(averaging, 1 / update))
+            mean.lerp_(weight.detach(), max(_AVERAGING, 1 / update))
         if update % _CHECK_EVERY == 0 or update == settings.budget:
             loss, candidate = check()
             stale = 0 if loss < best_loss else stale + 1

@@ -16,17 +16,24 @@ from edge_lstm.training.fit import carried, fit, repeatable
 from edge_lstm.training.settings import Settings
 from edge_lstm.training.torch_core import State, TorchCore
 from firmware_ref import ops
+from firmware_ref.graph import Array
 from firmware_ref.network import Network
 
-_ROUNDING = {"updates": 160, "learning_rate": 3e-4}
+_ROUNDING = {"updates": 80, "learning_rate": 3e-4}
 _STREAMING = {"updates": 1200, "learning_rate": 3e-3}
 _MOST_STEPS = 200_000
 
 
 def imitate(
-    student: Network, teacher: Network, steps: Steps, settings: Settings, *, rounding: bool
+    student: Network,
+    teacher: Network,
+    free: list[Array],
+    steps: Steps,
+    settings: Settings,
+    *,
+    rounding: bool,
 ) -> None:
-    """Changes `student` in place. With `rounding` it learns under int8's rounding."""
+    """Changes the `free` arrays of `student`. With `rounding`, its activations round as in int8."""
     steps = steps.between(max(len(steps) - _MOST_STEPS, 0), len(steps))
     trace = teacher.trace()
     answers = trace.graph.returning(ops.dequantize(trace.head, np.ones(trace.head.size)))
@@ -35,9 +42,7 @@ def imitate(
     settings = replace(settings, weight_decay=0.0, **effort)  # type: ignore[arg-type]
     with repeatable(settings) as rng:
         features = Features(student, steps, settings.device)
-        core = TorchCore(
-            replace(student, window=0).trace(), student.parameters(), rounding=rounding
-        )
+        core = TorchCore(replace(student, window=0).trace(), free, rounding=rounding)
         core.to(settings.device)
         walkers, spread = lanes.Lanes(steps.segments(), rng), float(wanted.var(axis=0).mean()) or 1
         state: State = {}
@@ -59,6 +64,4 @@ def imitate(
         checked = lanes.covering(steps.segments(), len(steps) * 3 // 4, len(steps))
         if student.window:
             checked = lanes.windows(steps, student.window, rng, count=512)
-        # Averaged weights would round differently from any that were tuned.
-        averaging = 1.0 if rounding else 0.02
-        fit(core, training_loss, lambda: float(loss(checked, {})[0]), settings, averaging=averaging)
+        fit(core, training_loss, lambda: float(loss(checked, {})[0]), settings)

@@ -9,7 +9,6 @@ import torch
 from torch import Tensor, nn
 
 from edge_lstm.engines.torch_runner import ELEMENTWISE
-from edge_lstm.quantize.rounding import round_dense, weight_steps
 from firmware_ref.graph import Array, CellSpan, Value, ancestors
 from firmware_ref.network import Trace
 
@@ -23,7 +22,7 @@ TORCH_NAMES = {
 }
 
 
-def _rounded(x: Tensor, step: Tensor | float, low: int, high: int) -> Tensor:
+def _rounded(x: Tensor, step: float, low: int, high: int) -> Tensor:
     """Rounds on the way forward, and lets the gradient straight through."""
     return x + ((x / step).round().clamp(low, high) * step - x).detach()
 
@@ -32,7 +31,7 @@ class TorchCore(nn.Module):
     """Features (time, lanes, size) to the head. `arrays` are the network's trainable ones.
 
     Standard cells run on torch's fused layers; others, and all cells when `rounding` imitates
-    int8, are interpreted op by op from the same trace that the exports come from.
+    int8's activations, are interpreted op by op from the same trace that the exports come from.
     """
 
     def __init__(
@@ -48,7 +47,6 @@ class TorchCore(nn.Module):
                 self._fuse(span)
         self.layers = nn.ModuleList(self._fused.values())
         self.learnt = nn.ParameterList(self._learnt.values())
-        self._weight_steps: dict[Value, Tensor] = {}
 
     def _fuse(self, span: CellSpan) -> None:
         layer: Any = _FUSED[span.cell]
@@ -127,11 +125,5 @@ class TorchCore(nn.Module):
             array = value.arrays[name]
             learnt = self._learnt.get(id(array))
             tensor: Tensor = self._like.new_tensor(array) if learnt is None else learnt
-            if self._rounding and name == "weights":
-                if value not in self._weight_steps:
-                    rows = round_dense(value)
-                    steps = weight_steps(value, rows["multiplier"], rows["shift"])
-                    self._weight_steps[value] = self._like.new_tensor(steps[:, None])
-                tensor = _rounded(tensor, self._weight_steps[value], -127, 127)
             self._constants[value, name] = tensor
         return self._constants[value, name]

@@ -7,7 +7,7 @@ import pytest
 import edge_lstm
 from benchmarks.classifiers import remembered_bit
 
-QUICK = {"task": "classify", "hidden": 10, "updates": 160}
+QUICK = {"task": "classify", "hidden": 10, "updates": 400}
 PERIODS = {"run": 3, "walk": 8, "=sit": 40}
 
 
