@@ -95,7 +95,8 @@ def _is_data(row: Row, kinds: Sequence[Kind]) -> bool:
         return len(row) > 1 and (len(row) * 2 > len(kinds) or pairs[1][0] == pairs[1][1])
     telling = [found == kind for found, kind in pairs if Kind.EMPTY not in (found, kind)]
     if not telling:
-        return any(cell.strip() for cell in row)  # nothing but words for "missing"
+        # Nothing but words for "missing". With no date, or only dashes, they stand for units.
+        return Kind.DATE not in kinds and any(cell.strip(" -") for cell in row)
     numbers = [
         found is kind for found, kind in pairs if kind is Kind.NUMBER and found != Kind.EMPTY
     ]

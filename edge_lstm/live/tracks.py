@@ -17,7 +17,7 @@ from firmware_ref.files import reading_archive, write_archive
 from firmware_ref.graph import Array
 
 MAX_KEYS = 10_000
-OUTSIDE_FOR = 100  # readings in a row, before it is reported
+REPORT_AFTER = 100  # readings in a row that are missing, or out of range
 _RANGE_SLACK = 0.25  # of the calibrated range's width
 _log = logging.getLogger(__name__)
 
@@ -28,7 +28,19 @@ class Track:
     state: dict[str, Array]
     result: Array  # the latest, for a repeated row
     outside: Array  # for each input, readings in a row beyond the calibrated range
+    missing: Array  # likewise
     age: int = 0  # steps since the state was reset
+
+
+def _reaching_report(runs: Array, extends: Array, ends: Array) -> list[int]:
+    """Updates each input's run in place, and returns the inputs whose run got long enough."""
+    if not extends.any():
+        runs[ends.any(axis=0)] = 0
+        return []
+    counts = np.cumsum(extends, axis=0) + runs
+    lengths = counts - np.maximum.accumulate(counts * ends, axis=0)
+    runs[:] = lengths[-1]
+    return list(np.flatnonzero(((lengths == REPORT_AFTER) & extends).any(axis=0)))
 
 
 class Tracks:
@@ -48,7 +60,7 @@ class Tracks:
     def _new(self, by_sequence: bool) -> Track:
         timeline, model = Timeline(cadence_of(self._model), by_sequence), self._model
         result, outside = np.zeros(self.outputs, np.float32), np.zeros(len(model.inputs), int)
-        return Track(timeline, self._blank, result, outside)
+        return Track(timeline, self._blank, result, outside, outside.copy())
 
     def _switch(self, track: Track | None) -> None:
         if track is not self._loaded:
@@ -68,28 +80,24 @@ class Tracks:
         births = np.append(-track.age, steps.resets)
         ages = steps.of_row - births[np.searchsorted(steps.resets, steps.of_row, side="right")]
         track.result, track.age = results[-1].copy(), int(ages[-1]) + 1
-        self._watch_range(key, track, records.values)
+        self._watch_inputs(key, track, records.values)
         return results, ages < self._model.training.get("warm_up", 0)
 
-    def _watch_range(self, key: str, track: Track, values: Array) -> None:
-        outside = (values < self._low) | (values > self._high)
-        outside &= values != self._model.network.scaling.missing_marker
-        if not outside.any():
-            track.outside = track.outside * np.isnan(values).all(axis=0)
-            return
-        counts = np.cumsum(outside, axis=0) + track.outside
-        runs = counts - np.maximum.accumulate(counts * (~outside & ~np.isnan(values)), axis=0)
-        track.outside = runs[-1]
-        for k in np.flatnonzero(((runs == OUTSIDE_FOR) & outside).any(axis=0)):
+    def _watch_inputs(self, key: str, track: Track, values: Array) -> None:
+        missing = ~np.isfinite(values) | (values == self._model.network.scaling.missing_marker)
+        outside = ((values < self._low) | (values > self._high)) & ~missing
+        sensor, names = f"{key!r}: " if key else "", self._model.inputs
+        for k in _reaching_report(track.missing, missing, ~missing):
+            _log.warning(
+                "%s%s has been missing for %d readings; results rest on a filled-in value",
+                *(sensor, names[k], REPORT_AFTER),
+            )
+        for k in _reaching_report(track.outside, outside, ~outside & ~missing):
             low, high = (ends[k] for ends in self._model.training["range"])
             _log.warning(
                 "%s%s has been outside its calibrated range "
                 "(%g to %g) for %d readings; consider retraining",
-                f"{key!r}: " if key else "",
-                self._model.inputs[k],
-                low,
-                high,
-                OUTSIDE_FOR,
+                *(sensor, names[k], low, high, REPORT_AFTER),
             )
 
     def save(self, path: Path, bookmark: dict[str, Any]) -> None:

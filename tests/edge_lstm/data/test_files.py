@@ -58,6 +58,8 @@ SAVINGS = {
     "title and metadata": f"Room log\nSerial,12345\nInterval,3600,s\n\n{CLEAN}",
     "excel's separator line": "sep=;\n" + csv(sep=";"),
     "units row": f"{HEADER}\n,°C,Pa\n{BODY}",
+    "dashes for units": f"{HEADER}\n,-,-\n{BODY}",
+    "n/a for units": f"{HEADER}\n-,n/a,N/A\n{BODY}",
     "comments": f"# logger 2\n# a, b, c\n{HEADER}\n" + BODY.replace("\n", "\n# note, 1, 2\n", 3),
     "commented header": f"# {CLEAN}",
     "padded and upper case": " TIME , Temp , PRESSURE \n" + BODY.replace(",", " , "),

@@ -172,6 +172,12 @@ def test_it_reports_once_when_an_input_stays_out_of_range(cli, model_file, tmp_p
         )
 
 
+def test_it_reports_once_when_an_input_stays_missing(cli, model_file, tmp_path):
+    for count, reports in ((99, 0), (500, 1)):
+        (tmp_path / "log.csv").write_text("temp\n" + ("20\n" * 600 + "NaN\n" * count) + "20\nNaN\n")
+        assert cli("stream", model_file, "log.csv")[2].count("has been missing") == reports
+
+
 def append(path, lines):
     with path.open("a") as file:
         file.write("".join(lines))
