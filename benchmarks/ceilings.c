@@ -25,9 +25,9 @@ void multiply(int count, int repeats)
 void read_bytes(int count, int repeats)
 {
     static volatile vector memory[(1 << 20) / sizeof(vector)];
-    for (unsigned k = 0; k < count / sizeof(vector); k++) memory[k] = (vector){0};
+    volatile vector *const end = memory + count / sizeof(vector);
+    for (volatile vector *at = memory; at < end; at++) *at = (vector){0};
     while (repeats--) {
-        _Pragma("GCC unroll 8")
-        for (unsigned k = 0; k < count / sizeof(vector); k++) (void)memory[k];
+        for (volatile vector *at = memory; at < end; at += 4) (void)at[0], (void)at[1], (void)at[2], (void)at[3];
     }
 }

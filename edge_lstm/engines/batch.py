@@ -52,7 +52,8 @@ class Streams(ABC):
 class NativeStreams(Streams):
     def __init__(self, graph: Graph, count: int, threads: int | None = None) -> None:
         super().__init__(graph, count)
-        self._kernel, self._threads = Kernel(graph), max(threads or os.cpu_count() or 1, 1)
+        self._kernel = Kernel(graph, many_streams=True)
+        self._threads = max(threads or os.cpu_count() or 1, 1)
         self._memory = self._kernel.new_memory(count)
         self._helpers = ThreadPoolExecutor(self._threads)
 

@@ -29,19 +29,23 @@ def chosen_instruction_set(name: str | None = None) -> InstructionSet:
     return instruction_set(name) if name else runnable[0]
 
 
-def kernel_files(graph: Graph, instruction_sets: Sequence[InstructionSet]) -> dict[str, str]:
+def kernel_files(
+    graph: Graph, instruction_sets: Sequence[InstructionSet], *, many_streams: bool = False
+) -> dict[str, str]:
     from edge_lstm_export.c.primitives import templates
     from edge_lstm_export.c.source import generate
 
-    source = generate(graph, "model", instruction_sets)
+    source = generate(graph, "model", instruction_sets, many_streams=many_streams)
     glue = templates().from_string((Path(__file__).parent / "python_glue.c.jinja").read_text())
     return source.files | {"glue.c": glue.render(graph=graph, source=source)}
 
 
-def _build(graph: Graph, isa: InstructionSet, folder: Path, generated: Path | None) -> Path:
+def _build(
+    graph: Graph, isa: InstructionSet, folder: Path, generated: Path | None, many_streams: bool
+) -> Path:
     compiler = toolchain.host_compiler()
     if generated is None:
-        for name, text in kernel_files(graph, [isa]).items():
+        for name, text in kernel_files(graph, [isa], many_streams=many_streams).items():
             (folder / name).write_text(text)
     flags = ["-std=c99", *isa.flags, "-fno-fast-math", "-fPIC", "-shared", "-fvisibility=hidden"]
     flags += [f"-DOBJECT_HEAD={object.__basicsize__}"]
@@ -59,15 +63,21 @@ class Kernel:
     `generated` is a folder that already holds `kernel_files`.
     """
 
-    def __init__(self, graph: Graph, isa: str | None = None, generated: Path | None = None) -> None:
+    def __init__(
+        self,
+        graph: Graph,
+        isa: str | None = None,
+        generated: Path | None = None,
+        *,
+        many_streams: bool = False,
+    ) -> None:
         if os.name != "posix":
             raise toolchain.MissingToolError("the native engine needs Linux or macOS")
         self.isa = chosen_instruction_set(isa)
-        recipe = f"{graph.digest}{self.isa.name}{object.__basicsize__}{generated}"
+        recipe = f"{graph.digest}{self.isa.name}{object.__basicsize__}{generated}{many_streams}"
+        build = partial(_build, graph, self.isa, generated=generated, many_streams=many_streams)
         try:
-            with cached_library(
-                recipe, partial(_build, graph, self.isa, generated=generated)
-            ) as path:
+            with cached_library(recipe, build) as path:
                 library = ctypes.CDLL(str(path))
         except OSError as error:
             raise EdgeLstmError(f"cannot build or load the compiled model: {error}") from error

@@ -117,6 +117,21 @@ def test_vectors_stay_inside_their_buffers(isa, task, tmp_path):
     assert in_c(isa, reference_for(TASKS[task]("lstm")), tmp_path) == 0
 
 
+@pytest.mark.parametrize(
+    ("isa", "cell", "task"),
+    [
+        ("avx2", "gru", "anomaly"),
+        ("avx2", "peephole", "forecast"),
+        ("avx2", "cifg", "classify"),
+        ("avx512vnni", "lstm", "forecast"),
+    ],
+)
+def test_a_run_in_blocks_equals_single_steps(isa, cell, task, tmp_path, monkeypatch):
+    monkeypatch.setattr("edge_lstm_export.c.blocks.L1_SHARE", 0)  # as if the model were large
+    assert in_c(isa, reference_for(TASKS[task](cell)), tmp_path) == 0
+    assert "#define RUN_IN_BLOCKS" in (tmp_path / "m.c").read_text()
+
+
 @pytest.mark.parametrize("compiler", ["gcc", "clang"])
 @pytest.mark.parametrize(
     "flags", ["-O0", "-Os", "-O3 -mfma -ffp-contract=fast", "-O3 -ffp-contract=off"]

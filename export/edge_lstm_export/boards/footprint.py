@@ -23,6 +23,7 @@ _KINDS = {
     "mul": "mul",
     "gate": "mul",
     "rescale": "row",
+    "shifted": "row",
     "scaled": "row",
 }
 _KINDS |= {name: name for name in ("dot8", "dot16", "dot")} | {

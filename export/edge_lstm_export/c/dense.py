@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from edge_lstm_export.c.isa import Lanes, Product
-from edge_lstm_export.c.memory import Tables, block, plus, round_up
+from edge_lstm_export.c.memory import NUMPY_TYPES, Tables, block, plus, round_up
 from firmware_ref import bounds
 from firmware_ref.graph import Array, Value
 
@@ -23,6 +23,11 @@ def product_for(dense: Value, lanes: Lanes) -> Product:
         return lanes.wide
     reach = 128 * np.abs(arrays["weights"], dtype=int).sum(axis=1) + np.abs(arrays["bias"])
     return lanes.wide if narrow.paired and reach.max() >= 1 << (31 - _PAIRED_BITS) else narrow
+
+
+def weight_bytes(dense: Value, lanes: Lanes) -> int:
+    width = np.dtype(NUMPY_TYPES[product_for(dense, lanes).ctype]).itemsize
+    return dense.arrays["weights"].size * width
 
 
 @dataclass(frozen=True)
@@ -178,9 +183,10 @@ class DensePass:
             1 << (shift - 1)
         )
         fields = {"bias": ("int32_t", self._laid_out(offset))}
+        shifts = {"shift": (self.lanes.small_type, self._laid_out(self.lanes.shift_sign * shift))}
+        if product.premultiplied:
+            return fields | shifts, f"{p}_load32({{bias}})", f"{p}_shifted({{sum}}, {{shift}})"
+        fields["multiplier"] = self.lanes.small_type, self._laid_out(multiplier)
         total = f"{{sum}} >> {raised}" if raised else "{sum}"
-        if not product.premultiplied:
-            fields["multiplier"] = self.lanes.small_type, self._laid_out(multiplier)
-            total = f"{p}_times({total}, {{multiplier}})"
-        fields["shift"] = self.lanes.small_type, self._laid_out(self.lanes.shift_sign * shift)
-        return fields, zero, f"{p}_rescale({total}, {{bias}}, {{shift}})"
+        total = f"{p}_times({total}, {{multiplier}})"
+        return fields | shifts, zero, f"{p}_rescale({total}, {{bias}}, {{shift}})"

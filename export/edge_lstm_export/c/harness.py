@@ -43,6 +43,7 @@ class Harness:
             .render(
                 name=name,
                 NAME=name.upper(),
+                in_blocks=self.source.in_blocks,
                 warm_up=WARM_UP,
                 counted=COUNTED,
                 stack_words=min(scratch, 1 << 16) + 256,

@@ -51,6 +51,7 @@ class InstructionSet:
     flags: tuple[str, ...] = ()  # for gcc and clang
     cpu_features: tuple[str, ...] | None = None  # as NumPy names them; None if no host has it
     small_cache: bool = False  # large weights overflow L1, and gain from alternating direction
+    blocks: bool = False  # many steps go quicker together; see `Blocks`
 
 
 SCALAR = Lanes("s", 1, wide=Product("16", 0), narrow=Product("8", 0))
@@ -120,6 +121,7 @@ INSTRUCTION_SETS = (
         ("-O2", "-mavx512f", "-mavx512bw", "-mavx512vnni", "-mfma"),
         ("AVX512F", "AVX512BW", "AVX512VNNI", "FMA3"),
         small_cache=True,
+        blocks=True,
     ),
     InstructionSet(
         "avx2",
@@ -130,6 +132,7 @@ INSTRUCTION_SETS = (
         ("-O2", "-mavx2", "-mfma"),
         ("AVX2", "FMA3"),
         small_cache=True,
+        blocks=True,
     ),
     _neon("neon-dot", _DOT, ("-march=armv8.2-a+dotprod",), "ASIMDDP", 16),
     _neon("neon", _ARM64, (), "ASIMD", 16),

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from edge_lstm_export.c.dense import DensePass, product_for
+from edge_lstm_export.c.dense import DensePass, product_for, weight_bytes
 from edge_lstm_export.c.isa import SCALAR, SCALAR_FLOAT, InstructionSet, Lanes
 from edge_lstm_export.c.memory import Buffer, Tables, block, element_type, literal, plus, round_up
 from edge_lstm_export.c.plan import Plan, Task, Use, viewed
@@ -16,6 +16,8 @@ from firmware_ref.bounds import Interval
 from firmware_ref.graph import MASK, Array, Value
 
 _FEWEST_FOR_VECTORS = 4
+L1_SHARE = 16 << 10  # bytes of weights that stay in a small L1 beside all else
+_FEWEST_SUMS = 8
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,10 @@ def products_in(plan: Plan, task: Task) -> list[Use]:
     return list(dict.fromkeys(use for use in made if use.value.op == "dense" and not use.whole))
 
 
+def weight_bytes_of(products: list[Use], lanes: Lanes) -> int:
+    return sum(weight_bytes(dense, lanes) for dense in {use.value for use in products})
+
+
 def spans_of(plan: Plan, task: Task, isa: InstructionSet) -> list[Span]:
     target, products = task.targets[0], products_in(plan, task)
     size, integer = target.size, plan.graph.is_integer(target) and target.op != "quantize"
@@ -51,6 +57,9 @@ def spans_of(plan: Plan, task: Task, isa: InstructionSet) -> list[Span]:
         sums = lanes.parts * max(sum(p.value is q.value for q in products) for p in products)
         vectors = round_up(size, lanes.count) // lanes.count
         most = max(lanes.accumulators // sums, 1)
+        if isa.small_cache:
+            per_vector = weight_bytes_of(products, lanes) // vectors
+            most = min(most, max(L1_SHARE // per_vector, _FEWEST_SUMS // sums, 1))
         return [Span(lanes, 0, size, max(n for n in range(1, most + 1) if vectors % n == 0))]
     if size < _FEWEST_FOR_VECTORS:
         return [Span(scalar, 0, size)]
@@ -58,6 +67,13 @@ def spans_of(plan: Plan, task: Task, isa: InstructionSet) -> list[Span]:
         return [Span(lanes, 0, size)]
     whole = size - size % lanes.count  # the caller's arrays are not padded
     return [s for s in (Span(lanes, 0, whole), Span(scalar, whole, size)) if s.first < s.end]
+
+
+def _within(heads: list[str], lines: list[str]) -> list[str]:
+    """The innermost loop comes first."""
+    for head in heads:
+        lines = block(head, lines)
+    return lines
 
 
 @dataclass
@@ -68,26 +84,31 @@ class LoopWriter:
     buffers: Mapping[Value, Buffer]
     tables: Tables
     ranges: Mapping[Value, Interval]
-    reversible: bool
     before: list[str] = field(default_factory=list)
     body: list[str] = field(default_factory=list)
     known: dict[tuple[Value, int], str] = field(default_factory=dict)
 
-    def write(self) -> list[str]:
+    def write(self, each_step: str, backwards: str, *, small_cache: bool) -> list[str]:
+        """`each_step` heads a loop to repeat this one in. `backwards` alternates between steps."""
         span = self.span
         offsets = [span.first + vector * span.lanes.count for vector in range(span.unroll)]
         self._write_products(offsets)
         stores = [self._store(target, at) for at in offsets for target in self.task.targets]
         lines = [*self.body, *stores]
+        rows = self.task.targets[0].rows
+        each_row = f"for (size_t row = 0; row < {rows}; row++)" if rows > 1 else ""
+        repeats = [head for head in (each_row, each_step) if head]
+        large = weight_bytes_of(products_in(self.plan, self.task), span.lanes) > L1_SHARE
+        if span.turns > 1 and small_cache and large:
+            # All that share a turn's weights use them while they are in L1. Going back and
+            # forth, each step then starts on the weights that the last one left there.
+            turn = f"{backwards} ? {span.turns - 1} - n : n" if backwards else "n"
+            lines = [f"const size_t turn = {turn};", *_within(repeats, [*self.before, *lines])]
+            return block(f"for (size_t n = 0; n < {span.turns}; n++)", lines)
         if span.turns > 1:
-            count = "n" if self.reversible else "turn"
-            if self.reversible:
-                lines.insert(0, f"const size_t turn = backwards ? {span.turns - 1} - n : n;")
-            lines = block(f"for (size_t {count} = 0; {count} < {span.turns}; {count}++)", lines)
-        if (rows := self.task.targets[0].rows) > 1:
-            lines = block(f"for (size_t row = 0; row < {rows}; row++)", [*self.before, *lines])
-        elif self.before or span.turns == 1:
-            lines = block("", [*self.before, *lines])
+            lines = block(f"for (size_t turn = 0; turn < {span.turns}; turn++)", lines)
+        if repeats or self.before or span.turns == 1:
+            lines = _within(repeats or [""], [*self.before, *lines])
         return lines
 
     @property

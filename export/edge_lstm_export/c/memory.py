@@ -71,10 +71,9 @@ class Buffer:
     def nbytes(self) -> int:
         return self.capacity * np.dtype(NUMPY_TYPES[self.ctype]).itemsize
 
-    @property
-    def declaration(self) -> str:
+    def declaration(self, zeros: str = "{0}") -> str:
         unwritten = max(self.reached, self.stride) > self.written
-        return f"{self.ctype} {self.name}[{self.capacity}]{' = {0}' if unwritten else ''};"
+        return f"{self.ctype} {self.name}[{self.capacity}]{f' = {zeros}' if unwritten else ''};"
 
 
 @dataclass(frozen=True)
@@ -117,7 +116,9 @@ class Tables:
     entries: list[Table] = field(default_factory=list)
 
     def add(self, wish: str, ctype: str, numbers: Array) -> str:
-        numbers = numbers.astype(NUMPY_TYPES[ctype]).reshape(-1)
+        return self._once(wish, numbers.astype(NUMPY_TYPES[ctype]).reshape(-1))
+
+    def _once(self, wish: str, numbers: Array) -> str:
         for table in self.entries:
             if table.numbers.dtype == numbers.dtype and np.array_equal(table.numbers, numbers):
                 return table.name
@@ -135,8 +136,7 @@ class Tables:
         records = np.zeros(len(fields[last][1]), [*members, (last, dtype, (count + spare,))])
         for field_name, (_, array) in fields.items():
             records[field_name][:, : array[0].size] = array.reshape(len(records), -1)
-        self.entries.append(Table(f"{name}_table", records))
-        return self.entries[-1].name
+        return self._once(f"{name}_table", records)
 
 
 def plus(pointer: str, *offsets: str | int) -> str:

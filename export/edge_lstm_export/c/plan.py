@@ -39,7 +39,7 @@ class Use:
 class Task:
     """One loop, or one copy."""
 
-    phase: Phase
+    phase: int
     targets: tuple[Value, ...]
 
     @property
@@ -98,15 +98,20 @@ class Plan:
         sums = {v for v in values if v.op == "add" and {x.op for x in v.inputs} == {"dense"}}
         return sums | ({v for v in values if v.op == "dense"} - {x for v in sums for x in v.inputs})
 
-    def _schedule(self) -> list[Task]:
+    def phases(self) -> dict[Value, int]:
+        """No loop spans two phases, and they run in order."""
         graph = self.graph
-        phases: dict[Value, Phase] = {}
+        phases: dict[Value, int] = {}
         for value in graph.values:
             late = value is graph.result or any(phases[v] > Phase.INPUT for v in value.inputs)
             if value.format.fixed and value.op != "quantize":
                 phases[value] = Phase.CORE
             else:
                 phases[value] = Phase.OUTPUT if late or value.op == "dequantize" else Phase.INPUT
+        return phases
+
+    def _schedule(self) -> list[Task]:
+        graph, phases = self.graph, self.phases()
         consumed = {source for value in graph.values for source in value.inputs} | {graph.result}
 
         stage: dict[Value, int] = {}
@@ -125,7 +130,7 @@ class Plan:
                 groups[phase, when, 0, number] = [value]
             else:
                 groups.setdefault((phase, stage[value], 1, *_extent(value)), []).append(value)
-        return [Task(Phase(key[0]), tuple(groups[key])) for key in sorted(groups)]
+        return [Task(key[0], tuple(groups[key])) for key in sorted(groups)]
 
     def _computed_too_often(self) -> Value | None:
         counts = Counter(

@@ -9,10 +9,12 @@ from itertools import chain
 
 import numpy as np
 
+from edge_lstm_export.c.blocks import blocks_for
 from edge_lstm_export.c.isa import WORKSTATION, InstructionSet
 from edge_lstm_export.c.memory import NUMPY_TYPES, Buffer, Tables, round_up
 from edge_lstm_export.c.plan import Phase, viewed
 from edge_lstm_export.c.primitives import primitives_for, templates
+from edge_lstm_export.c.tasks import TaskWriter
 from edge_lstm_export.c.variant import Variant
 from firmware_ref import arithmetic
 from firmware_ref.errors import EdgeLstmError
@@ -62,6 +64,7 @@ class Source:
     table_bytes: dict[str, int]  # weights and other constants
     scratch_bytes: dict[str, int]
     statements: dict[str, str]
+    in_blocks: bool  # whether `_run` has code of its own in any of them
 
     @property
     def files(self) -> dict[str, str]:
@@ -89,33 +92,48 @@ def generate(
     name: str,
     instruction_sets: Sequence[InstructionSet] = WORKSTATION,
     test_readings: Array | None = None,
+    *,
+    many_streams: bool = False,
 ) -> Source:
-    """The compiler's flags choose among `instruction_sets`; the last is the fallback."""
+    """The compiler's flags choose among `instruction_sets`; the last is the fallback.
+
+    With `many_streams`, code that includes the file can call `advance_block` if BLOCK is defined.
+    """
     check_name(name)
     padded = any(isa.floats.count > 1 or isa.integers.count > 8 for isa in instruction_sets)
     variants = [Variant(graph, isa, padded=padded) for isa in instruction_sets]
-    state = _shared_state(graph, variants)
+    # Before the blocks add theirs, these are the tables that one step reads.
+    tables = {v.isa.name: sum(t.numbers.nbytes for t in v.tables.entries) for v in variants}
+    blocks = {
+        v.isa.name: made for v in variants if (made := blocks_for(v, many_streams=many_streams))
+    }
+    state = _shared_state(graph, [*variants, *blocks.values()])
+
+    def primitives(variant: Variant) -> str:
+        in_blocks = blocks[variant.isa.name].code if variant.isa.name in blocks else []
+        return primitives_for(variant.isa, chain(*variant.code.values(), in_blocks, ["clear"]))
+
     context = {
         "name": name,
         "NAME": name.upper(),
         "graph": graph,
         "state": state,
         "variants": variants,
+        "blocks": blocks,
         "Phase": Phase,
         "comment": _comment_text,
         "checksum": _checksum,
-        "primitives": lambda v: primitives_for(v.isa, chain(*v.code.values(), ["clear"])),
+        "primitives": primitives,
         "integer_entry": _integer_entry(graph),
         "test": _known_answers(graph, test_readings),
     }
     header, code = (templates().get_template(f"model.{e}.jinja").render(context) for e in "hc")
-    tables = {v.isa.name: sum(t.numbers.nbytes for t in v.tables.entries) for v in variants}
     scratch = {v.isa.name: v.scratch_bytes for v in variants}
     statements = {v.isa.name: "\n".join(chain(*v.code.values())) for v in variants}
-    return Source(name, graph, header, code, state, tables, scratch, statements)
+    return Source(name, graph, header, code, state, tables, scratch, statements, bool(blocks))
 
 
-def _shared_state(graph: Graph, variants: list[Variant]) -> dict[str, Buffer]:
+def _shared_state(graph: Graph, variants: list[TaskWriter]) -> dict[str, Buffer]:
     """One layout for all variants, widest members first so that it has no holes."""
     roomiest = {
         state.name: max((v.state[state.name] for v in variants), key=lambda b: b.capacity)

@@ -7,7 +7,7 @@ import torch
 
 from firmware_ref import EdgeLstmError
 from firmware_ref.cells import CELLS
-from tests.random_models import TASKS, hostile_readings
+from tests.random_models import TASKS, hostile_readings, random_model
 from tests.tools import ROOT, need_module, run
 
 CASES = list(zip(CELLS, [*TASKS, "window"], strict=True))
@@ -29,7 +29,15 @@ def check_streams(model, streams, steps):
 @pytest.mark.parametrize(("cell", "task"), CASES)
 def test_many_streams_match_the_reference(engine, cell, task):
     model = TASKS[task](cell)
-    check_streams(model, model.streams(37, engine, threads=3), 30)
+    check_streams(model, model.streams(53, engine, threads=3), 30)
+
+
+@pytest.mark.parametrize("precision", ["int8", "float32"])
+def test_streams_that_share_weights_too_large_for_the_cache(precision):
+    model, readings = random_model(3, 150, 2), hostile_readings(35 * 20, 3).reshape(35, 20, 3)
+    wanted = [model.stream("native", precision=precision).run(one) for one in readings]
+    found = model.streams(35, precision=precision, threads=1).run(readings)
+    assert found.tobytes() == np.stack(wanted).tobytes()
 
 
 def test_the_wrong_shape_is_refused():

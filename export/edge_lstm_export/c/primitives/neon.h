@@ -61,7 +61,11 @@ static INLINE v_sum v_dot16(v_sum sum, v_operand16 x, const int16_t *w, int coun
 
 #define v_times(sum, multiplier) vmulq_s32(sum, vld1q_s32(multiplier))
 
-#define v_rescale(sum, bias, shift) vshlq_s32(vaddq_s32(sum, vld1q_s32(bias)), vld1q_s32(shift))
+#define v_load32 vld1q_s32
+
+#define v_shifted(sum, shift) vshlq_s32(sum, v_load32(shift))
+
+#define v_rescale(sum, bias, shift) v_shifted(vaddq_s32(sum, v_load32(bias)), shift)
 
 #define v_pack(low, high) vcombine_s16(vqmovn_s32(low), vqmovn_s32(high))
 

@@ -52,12 +52,13 @@ static INLINE v_sum v_pinned(v_sum sum)
     return sum;
 }
 
-#define v_times(sum, multiplier) {{ mm }}_mullo_epi32(sum, v_load16(multiplier))
+#define v_load32 v_load16
 
-static INLINE v_sum v_rescale(v_sum sum, const int32_t *bias, const int32_t *shift)
-{
-    return {{ mm }}_srav_epi32({{ mm }}_add_epi32(sum, v_load16(bias)), v_load16(shift));
-}
+#define v_times(sum, multiplier) {{ mm }}_mullo_epi32(sum, v_load32(multiplier))
+
+#define v_shifted(sum, shift) {{ mm }}_srav_epi32(sum, v_load32(shift))
+
+#define v_rescale(sum, bias, shift) v_shifted({{ mm }}_add_epi32(sum, v_load32(bias)), shift)
 
 static INLINE v_sum v_rounded(v_sum product, int shift)
 {

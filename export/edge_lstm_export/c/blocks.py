@@ -1,0 +1,125 @@
+"""A block of steps at once: of one stream in a row, or one each of many streams.
+
+Only values on a cycle through the state must wait for the step before. Each other loop runs over
+the whole block by itself, so its weights are fetched once and its steps overlap in the CPU.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from edge_lstm_export.c.loops import L1_SHARE, products_in, weight_bytes_of
+from edge_lstm_export.c.memory import Names, Tables, block
+from edge_lstm_export.c.plan import Plan, viewed
+from edge_lstm_export.c.tasks import TaskWriter
+from edge_lstm_export.c.variant import Variant
+from firmware_ref.graph import State, Value, ancestors
+
+_MOST_STEPS = 16
+_STACK_BYTES = 48 << 10
+_EACH = "for (size_t k = 0; k < BLOCK; k++)"
+# Where there is state, one stream's steps go one at a time, and those of many go together.
+_EACH_TOGETHER = "for (size_t first = 0; first < BLOCK; first += together)"
+_EACH_OF_TOGETHER = "for (size_t k = first; k < first + together; k++)"
+
+
+def _closure(needs: Mapping[Value, set[Value]]) -> dict[Value, set[Value]]:
+    """Each value, with all that it needs by way of others."""
+    reached = {value: {value, *direct} for value, direct in needs.items()}
+    for middle, beyond in reached.items():
+        for known in reached.values():
+            if middle in known:
+                known |= beyond
+    return reached
+
+
+class BlockPlan(Plan):
+    """Its phases are the strongly connected parts of the graph, each after those that it needs."""
+
+    def _needed_whole(self) -> set[Value]:
+        products = {value for value in self.graph.values if value.op == "dense"}
+        for state in self.graph.states:
+            feeding = products.intersection(ancestors([state.after]))
+            products -= {value for value in feeding if state.before in ancestors([value])}
+        return super()._needed_whole() | products
+
+    def phases(self) -> dict[Value, int]:
+        stored = [value for value in self.graph.values if value in self.stored]
+        needs = {value: {use.value for use in self.uses(value)} & self.stored for value in stored}
+        for state in self.graph.states:
+            # A state holds one step's value at a time, so its readers keep pace with its writer.
+            after = viewed(state.after).value
+            needs[state.before] |= {after, *(v for v in stored if state.before in needs[v])}
+            needs[after] |= {state.before} if after.op == "state" else set()
+        parts = {value: frozenset(reached) for value, reached in _closure(needs).items()}
+        order = sorted(dict.fromkeys(parts.values()), key=len)
+        return {value: order.index(part) for value, part in parts.items()}
+
+
+class Blocks(TaskWriter):
+    """The statements for a block. Step `k` belongs to the stream `k * apart`."""
+
+    STATE, LOCAL = "states[k * apart].{}", "{}[k]"
+    IN, OUT = "(in + k * in_stride)", "(out + k * out_stride)"
+
+    def __init__(self, single: Variant, tables: Tables) -> None:
+        plan = BlockPlan(single.graph, products_apart=single.isa.integers.products_apart)
+        self._phase_of = plan.phases()
+        super().__init__(plan, single.isa, tables, padded=True)
+        self.code = [line for n in sorted(set(self._phase_of.values())) for line in self._phase(n)]
+        step_bytes = sum(buffer.nbytes for buffer in self._locals.values())
+        self.steps = min(_MOST_STEPS, max(_STACK_BYTES // max(step_bytes, 1), 1))
+
+    @property
+    def declarations(self) -> list[str]:
+        return [b.declaration("{{0}}").replace("[k]", "[BLOCK]") for b in self._locals.values()]
+
+    @property
+    def helps_one_stream(self) -> bool:
+        """Only if it keeps enough weights off the cycle, and so out of the way of the rest."""
+        cycles = {self._phase_of[state.before] for state in self.graph.states}
+        tasks = (task for task in self.plan.tasks if task.phase not in cycles)
+        products = [use for task in tasks for use in products_in(self.plan, task)]
+        return weight_bytes_of(products, self.isa.integers) > L1_SHARE
+
+    def _in_place(self, state: State) -> bool:
+        on_cycle = self._phase_of.get(state.after) == self._phase_of[state.before]
+        return on_cycle and super()._in_place(state)
+
+    def _phase(self, phase: int) -> list[str]:
+        states = [state for state in self.graph.states if self._phase_of[state.before] == phase]
+        each_step, backwards = (_EACH_OF_TOGETHER, "first & 1") if states else (_EACH, "")
+        tasks = [task for task in self.plan.tasks if task.phase == phase]
+        lines = [line for task in tasks for line in self._write(task, each_step, backwards)]
+        last = self._deliver() if self._phase_of[viewed(self.graph.result).value] == phase else []
+        for state in states:
+            last += self._commit(state) or self._keep(state)
+        lines += block(each_step, last) if last else []
+        return block(_EACH_TOGETHER, lines) if states else lines
+
+    def _keep(self, state: State) -> list[str]:
+        """The next step overwrites the state, so later phases read a copy."""
+        later = [task for task in self.plan.tasks if task.phase > self._phase_of[state.before]]
+        read = {use.value for task in later for v in task.targets for use in self.plan.uses(v)}
+        if state.after not in read:
+            return []
+        lines = self._move(self._local(state.after), 0, state.after)
+        self._buffers[state.after] = self._locals[state.after]
+        return lines
+
+
+def blocks_for(single: Variant, *, many_streams: bool) -> Blocks | None:
+    """None where they would not pay.
+
+    Windows already make each step a block of rows. Floats would round differently in other loops,
+    and a result must not depend on how readings are grouped.
+    """
+    graph = single.graph
+    if not single.isa.blocks or not graph.integer or any(v.rows > 1 for v in graph.values):
+        return None
+    tables = single.tables
+    blocks = Blocks(single, Tables(Names({*tables.names.taken}), [*tables.entries]))
+    if not many_streams and not blocks.helps_one_stream:
+        return None
+    tables.entries = blocks.tables.entries
+    return blocks

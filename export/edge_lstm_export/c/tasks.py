@@ -1,0 +1,115 @@
+"""A plan's tasks as C statements for one instruction set, with the buffers that they need."""
+
+from __future__ import annotations
+
+from edge_lstm_export.c.dense import product_for
+from edge_lstm_export.c.isa import INSTRUCTION_SETS, InstructionSet
+from edge_lstm_export.c.loops import LoopWriter, products_in, spans_of
+from edge_lstm_export.c.memory import Buffer, Tables, block, element_type, round_up
+from edge_lstm_export.c.plan import Plan, Task, viewed
+from firmware_ref import bounds
+from firmware_ref.graph import State, Value
+
+_WIDEST = max(isa.integers.count for isa in INSTRUCTION_SETS)
+
+
+class TaskWriter:
+    """`padded` says whether any variant that shares this one's state struct uses vectors."""
+
+    # How the C reaches one step's arrays.
+    STATE, LOCAL, IN, OUT = "state->{}", "{}", "in", "out"
+
+    def __init__(self, plan: Plan, isa: InstructionSet, tables: Tables, *, padded: bool) -> None:
+        self.plan, self.graph, self.isa, self.tables = plan, plan.graph, isa, tables
+        self._padded, self._ranges = padded, bounds.prove(self.graph)
+        states = self.graph.states
+        self.state = {s.name: self._buffer(self.STATE.format(s.name), s.before) for s in states}
+        self._buffers = {state.before: self.state[state.name] for state in states}
+        self._buffers[self.graph.readings] = self._buffer(self.IN, self.graph.readings)
+        self._locals: dict[Value, Buffer] = {}
+        in_place = {s.after: self.state[s.name] for s in states if self._in_place(s)}
+        for value in (target for task in plan.tasks for target in task.targets):
+            if value in in_place:
+                self._buffers[value] = in_place[value]
+            elif value is self.graph.result and not value.format.fixed:
+                self._buffers[value] = self._buffer(self.OUT, value)
+            else:
+                self._buffers[value] = self._local(value)
+
+    def _buffer(self, name: str, value: Value) -> Buffer:
+        stride = round_up(value.size, _WIDEST if self._padded else 8) if value.rows > 1 else 0
+        return Buffer(name, element_type(self.graph, value), value.size, value.rows, stride)
+
+    def _local(self, value: Value) -> Buffer:
+        name = self.tables.names.fresh(value.name or value.op)
+        self._locals[value] = self._buffer(self.LOCAL.format(name), value)
+        return self._locals[value]
+
+    def _in_place(self, state: State) -> bool:
+        task = next((task for task in self.plan.tasks if state.after in task.targets), None)
+        feeds_output = any(
+            v.op == "dequantize" and state.after in v.inputs for v in self.graph.values
+        )
+        if task is None or state.after.op == "quantize" or feeds_output:
+            return False
+        spans = spans_of(self.plan, task, self.isa)
+        products = [product_for(use.value, spans[0].lanes) for use in products_in(self.plan, task)]
+        one_block = sum(span.turns for span in spans) == 1 or all(p.prepared for p in products)
+        return self.plan.can_overwrite(state.before, state.after, one_block=one_block)
+
+    def _write(self, task: Task, each_step: str = "", backwards: str = "") -> list[str]:
+        """`each_step` is the head of a loop to repeat the task in."""
+        if task.is_copy:
+            return block(each_step, self._copy(task)) if each_step else self._copy(task)
+        return [
+            line
+            for span in spans_of(self.plan, task, self.isa)
+            for line in LoopWriter(
+                self.plan, task, span, self._buffers, self.tables, self._ranges
+            ).write(each_step, backwards, small_cache=self.isa.small_cache)
+        ]
+
+    def _copy(self, task: Task) -> list[str]:
+        (value,) = task.targets
+        target = self._buffers[value]
+        if value.op == "take":
+            source = viewed(value.inputs[0])
+            indices = self.tables.add("source", "int32_t", value.arrays["indices"] + source.offset)
+            to, name = target.at(0, value.size, write=True), self._buffers[source.value].name
+            return [f"for (int n = 0; n < {value.size}; n++) {to}[n] = {name}[{indices}[n]];"]
+        if value.op == "retire":
+            last = f"{value.rows - 1} * {target.stride}"
+            return [
+                *self._move(target, 0, value.inputs[0], skip=1),
+                f"clear({target.name} + {last}, {value.size} * sizeof({target.ctype}));",
+            ]
+        lines, offset = [], 0
+        for piece in value.inputs:
+            lines += self._move(target, offset, piece)
+            offset += piece.size
+        return lines
+
+    def _move(self, target: Buffer, offset: int, piece: Value, skip: int = 0) -> list[str]:
+        view = viewed(piece)
+        source, rows = self._buffers[view.value], piece.rows > 1
+        to = target.at(offset, piece.size, target.row("row"), write=True)
+        row = source.row(f"(row + {skip})" if skip else "row") if rows else ""
+        move = "move" if source is target else "memcpy"
+        call = f"{move}({to}, {source.at(view.offset, piece.size, row)}, "
+        line = f"{call}{piece.size} * sizeof({target.ctype}));"
+        if not rows:
+            return [line]
+        return block(f"for (size_t row = 0; row < {piece.rows - skip}; row++)", [line])
+
+    def _deliver(self) -> list[str]:
+        """Copies the result out, unless it was made there."""
+        result = self.graph.result
+        if result in self._buffers and self._buffers[result].name == self.OUT:
+            return []
+        return self._move(self._buffer(self.OUT, result), 0, result)
+
+    def _commit(self, state: State) -> list[str]:
+        """Copies the state's new value in, unless it was made there."""
+        if self._buffers.get(state.after) is self.state[state.name]:
+            return []
+        return self._move(self.state[state.name], 0, state.after)
