@@ -10,8 +10,9 @@ from typing import Any
 
 import edge_lstm
 from benchmarks import models
+from benchmarks.arm_python import onnx_runtime_instructions
 from benchmarks.common import geometric_mean, in_parallel, record
-from benchmarks.peers import Shape
+from benchmarks.peers import Shape, sequence_onnx
 from edge_lstm.verification import Reference, c_source, on_board
 from edge_lstm_export.boards.catalog import board_named
 from edge_lstm_export.c.toolchain import compile_c
@@ -75,13 +76,15 @@ def application_rows(core: str) -> list[dict[str, Any]]:
             for p in ("float32", "int8")
         )
         own = counted(models.trained(shape), core)["instructions_per_step"]
+        peer = onnx_runtime_instructions(sequence_onnx(shape), core)
         rows.append(
             {
                 "core": core,
                 "model": str(shape),
-                "NEON float32": exact,
+                "ONNX Runtime float": peer,
+                "float32": exact,
                 "int8": same,
-                "ratio": exact / same,
+                "ratio": peer / same,
                 "trained: int8": own,
             }
         )

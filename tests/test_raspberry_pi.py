@@ -11,6 +11,7 @@ import pytest
 from packaging.requirements import Requirement
 
 import edge_lstm
+from benchmarks.arm_python import RUNTIMES, python_command
 from edge_lstm.verification import Reference
 from edge_lstm_export.onnx_graph import write_onnx
 from edge_lstm_export.tflite_graph import write_tflite
@@ -18,28 +19,20 @@ from tests.random_models import TASKS, hostile_readings, random_model
 from tests.tools import ROOT, missing, need, run
 
 PIS = {
-    "cortex-a76": ("arm64", "aarch64", "aarch64-linux-gnu", "neon-dot"),
-    "cortex-a53": ("arm64", "aarch64", "aarch64-linux-gnu", "neon"),
-    "cortex-a7": ("armhf", "arm", "arm-linux-gnueabihf", "neon32"),
+    "cortex-a76": ("arm64", "aarch64-linux-gnu", "neon-dot"),
+    "cortex-a53": ("arm64", "aarch64-linux-gnu", "neon"),
+    "cortex-a7": ("armhf", "arm-linux-gnueabihf", "neon32"),
 }
 
 
 def arm_python(cpu, *arguments, path="", compiler=None, **options):
-    arch, qemu, triplet, _ = PIS[cpu]
-    if not ((root := ROOT / ".arm" / arch) / "ready").exists():
+    arch, triplet, _ = PIS[cpu]
+    if not (ROOT / ".arm" / arch / "ready").exists():
         missing("ARM Python")
-    libraries = ":".join(str(root / "usr/lib" / triplet / name) for name in ("blas", "lapack"))
-    settings = {"PYTHONHOME": root / "usr", "PYTHONPATH": path, "LD_LIBRARY_PATH": libraries}
-    command = [
-        need(f"qemu-{qemu}"),
-        "-cpu",
-        cpu,
-        "-L",
-        root,
-        *(x for k, v in settings.items() for x in ("-E", f"{k}={v}")),
-    ]
+    command = python_command(arch, cpu, path)
+    need(command[0])
     environment = os.environ | {"CC": compiler or need(f"{triplet}-gcc")}
-    return run(*command, root / "usr/bin/python3", *arguments, env=environment, **options)
+    return run(*command, *arguments, env=environment, **options)
 
 
 def pi_requirements(wheel, machine):
@@ -118,8 +111,8 @@ def test_the_aarch64_runtimes_give_identical_results(runtime, write, tmp_path):
     }
     for task, graph in graphs.items():
         (tmp_path / task).write_bytes(write(graph))
-    driver, wheels = ROOT / "tests/export/runtimes.py", ROOT / ".arm/arm64/runtimes"
-    arm_python("cortex-a53", driver, runtime, "readings.npy", *graphs, path=wheels, cwd=tmp_path)
+    driver = ROOT / "tests/export/runtimes.py"
+    arm_python("cortex-a53", driver, runtime, "readings.npy", *graphs, path=RUNTIMES, cwd=tmp_path)
     for task, graph in graphs.items():
         assert (
             Reference.of(graph, readings).in_histories(

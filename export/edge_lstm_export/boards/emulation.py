@@ -25,7 +25,8 @@ _LINKER_SCRIPT = """SECTIONS {{
   .bss : {{ __bss_start__ = .; *(.bss*) *(COMMON) . = ALIGN(8); __bss_end__ = .; }}
   end = .; __end__ = .;
 }}"""
-_EXECUTED = re.compile(r"Trace \d+: (\w+) \[.*\] ?(\S*)")
+TRACE_OPTIONS = ("-d", "op,exec,nochain", "-D", "trace.log")
+_EXECUTED = re.compile(r"Trace \d+: (\w+) ")
 
 
 def _command(tool: Tool | None, board: Board) -> str:
@@ -86,17 +87,17 @@ class Emulated:
             [a.tobytes() for a in NumpyStream(graph).watch(readings, ends)] if graph.integer else []
         )
         request = b"c" + readings.tobytes() + b"".join(fixed[:1])
-        outputs = self.harness.execute(request, "-d", "op,exec,nochain", "-D", "trace.log")
+        outputs = self.harness.execute(request, *TRACE_OPTIONS)
         if outputs != b"".join(fixed[1:]):
             raise EdgeLstmError("the integer entry differs from the reference")
-        return [
-            count / COUNTED for count in _between_marks(self.harness.folder / "trace.log")[1::2]
-        ]
+        counts = between_marks(self.harness.folder / "trace.log", " trace_mark\n")
+        return [count / COUNTED for count in counts[1::2]]
 
 
-def _between_marks(log: Path) -> list[int]:
-    """QEMU marks each instruction as it translates a block, and logs every run of the block.
+def between_marks(log: Path, mark: str) -> list[int]:
+    """The instructions run between the lines that hold `mark`.
 
+    QEMU lists each instruction as it translates a block, and logs every run of the block.
     Its disassembly would miscount, since it does not know Helium.
     """
     lengths: dict[str, int] = {}
@@ -105,12 +106,11 @@ def _between_marks(log: Path) -> list[int]:
         for line in lines:
             if line.startswith(" ---- "):
                 listed += 1
+            elif mark in line:
+                counts.append(listed := 0)
             elif found := _EXECUTED.match(line):
                 address = found[1]
                 if listed:
                     lengths[address], listed = listed, 0
-                if found[2] == "trace_mark":
-                    counts.append(0)
-                else:
-                    counts[-1] += lengths[address]
+                counts[-1] += lengths[address]
     return counts

@@ -1,8 +1,8 @@
 """What a model costs on a core, estimated without a compiler or an emulator.
 
-The constants' size is exact. `prices.json` prices each kind of call in the generated C. It was
-fitted to GCC 12 at -O2 on random models of every cell and task: code bytes by a linear program
-that allows no estimate under the compiled size, and instructions by least squares.
+The constants' size is exact. `prices.json` prices each kind of call in the generated C.
+`benchmarks.prices` fits it to GCC 12 at -O2 on random models of every cell and task: code bytes by
+a linear program that allows no estimate under the compiled size, and instructions by least squares.
 """
 
 from __future__ import annotations
@@ -26,12 +26,13 @@ _KINDS = {
     "shifted": "row",
     "scaled": "row",
 }
-_KINDS |= {name: name for name in ("dot8", "dot16", "dot")} | {
+_KINDS |= {name: name for name in ("dot8", "dot16", "dot", "dots8", "dots16", "dots")} | {
     "prepare8": "loop",
     "prepare16": "loop",
 }
 _LINKED_ONCE = ("_div", "move", "_equal")  # routines from the C library
-_PRICES = json.loads(Path(__file__).with_name("prices.json").read_text())
+PRICES_FILE = Path(__file__).with_name("prices.json")
+_PRICES = json.loads(PRICES_FILE.read_text())
 
 
 def calls(source: Source, isa: str) -> Counter[str]:

@@ -130,9 +130,12 @@ class DensePass:
                 lines.append(
                     f"const {p}_operand{kind} x{k} = {broadcast}({plus('x', k * self.group)});"
                 )
-                for n in range(calls):
-                    rest = f"x{k}, {plus('w', (k * calls + n) * per_call)}, {self.group}"
-                    if product.paired:
+                for n in range(0, calls, 1 + product.abreast):
+                    operands = f"x{k}, {plus('w', (k * calls + n) * per_call)}"
+                    rest = f"{operands}, {self.group}"
+                    if product.abreast and n + 1 < calls:
+                        lines.append(f"{p}_dots{kind}(&{sums[n]}, &{sums[n + 1]}, {operands});")
+                    elif product.paired:
                         lines.append(f"{p}_dot{kind}(&{sums[2 * n]}, &{sums[2 * n + 1]}, {rest});")
                     else:
                         lines.append(f"{sums[n]} = {p}_dot{kind}({sums[n]}, {rest});")

@@ -19,6 +19,7 @@ class Product:
     input_offset: int = 0  # what the primitive adds to each input
     weight_offset: int = 0  # added to each weight; `prepare` returns the sum that undoes it
     paired: bool = False  # two rows share each halfword
+    abreast: bool = False  # `dots` takes two sums at once
     unroll: int = 1  # calls for each sum in one turn of the loop over columns
     needs_small_pairs: bool = False  # see `bounds.pairs_fit`
     prepared: str = ""  # the type that `prepare_<primitive>` copies the input to, if it must
@@ -77,12 +78,14 @@ def _x86_lanes(count: int, accumulators: int, *, needs_small_pairs: bool) -> Lan
 
 
 def _neon(name: str, guard: str, flags: tuple[str, ...], feature: str, sums: int) -> InstructionSet:
-    narrow = Product("8", 4, chunk=0 if name == "neon-dot" else 2, unroll=4)
-    wide = Product("16", 2, chunk=1, ctype="int16_t", premultiplied=True, unroll=2)
+    narrow = Product("8", 4, chunk=0 if name == "neon-dot" else 2, abreast=True, unroll=4)
+    wide = Product("16", 2, chunk=1, ctype="int16_t", premultiplied=True, abreast=True, unroll=2)
     integers = Lanes("v", 8, wide, narrow, 2, 4, sums, True, "int32_t", False, -1)
-    floats = Lanes("vf", 4, Product("", 1, ctype="float", unroll=4), accumulators=sums)
+    floats = Lanes(
+        "vf", 4, Product("", 1, ctype="float", abreast=True, unroll=4), accumulators=sums
+    )
     features = "arm" if name == "neon32" else "aarch64", feature
-    headers = ("neon.h", *{"neon-dot": ["neon_dot.h"], "neon32": ["neon32.h"]}.get(name, []))
+    headers = ("neon.h", "neon_dot.h") if name == "neon-dot" else ("neon.h",)
     if name == "neon32":  # its vector floats flush subnormals and cannot divide
         floats = SCALAR_FLOAT
     return InstructionSet(name, guard, headers, integers, floats, ("-O2", *flags), features, True)

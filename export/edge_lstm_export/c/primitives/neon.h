@@ -26,15 +26,13 @@ static INLINE v_operand8 v_broadcast8(const int8_t *x)
 }
 
 /* Two products fit 16 bits, since no weight is -128. */
-static INLINE v_sum v_dot8(v_sum sum, v_operand8 x, const int8_t *w, int count)
+static INLINE v_sum v_add_products8(v_sum sum, v_operand8 x, int8x16_t weights)
 {
-    const int8x16_t weights = vld1q_s8(w);
     const int16x8_t first = vmull_s8(vget_low_s8(weights), vget_low_s8(x));
-    (void)count;
 #ifdef __aarch64__
-    return v_pinned(vpadalq_s16(sum, vmlal_high_s8(first, weights, x)));
+    return vpadalq_s16(sum, vmlal_high_s8(first, weights, x));
 #else
-    return v_pinned(vpadalq_s16(sum, vmlal_s8(first, vget_high_s8(weights), vget_high_s8(x))));
+    return vpadalq_s16(sum, vmlal_s8(first, vget_high_s8(weights), vget_high_s8(x)));
 #endif
 }
 
@@ -45,19 +43,32 @@ static INLINE v_sum v_pinned(v_sum sum)
     return sum;
 }
 
-#define v_broadcast16(x) vreinterpret_s16_s32(vdup_n_s32(v_word(x)))
+#define v_from_word(word) vreinterpret_s16_s8(vcreate_s8((uint32_t)(word)))
 
-static INLINE v_sum v_dot16(v_sum sum, v_operand16 x, const int16_t *w, int count)
+#define v_broadcast16(x) v_from_word(v_word(x))
+
+static INLINE v_sum v_add_products16(v_sum sum, v_operand16 x, int16x8_t weights)
 {
-    const int16x8_t weights = vld1q_s16(w);
-    (void)count;
     sum = vmlal_lane_s16(sum, vget_low_s16(weights), x, 0);
 #ifdef __aarch64__
-    return v_pinned(vmlal_high_lane_s16(sum, weights, x, 1));
+    return vmlal_high_lane_s16(sum, weights, x, 1);
 #else
-    return v_pinned(vmlal_lane_s16(sum, vget_high_s16(weights), x, 1));
+    return vmlal_lane_s16(sum, vget_high_s16(weights), x, 1);
 #endif
 }
+{% for bits in (8, 16) %}
+
+#define v_dot{{ bits }}(sum, x, w, count) v_pinned(v_add_products{{ bits }}(sum, x, vld1q_s{{ bits }}(w)))
+
+/* Both loads come first, so that they merge into one instruction. */
+static INLINE void v_dots{{ bits }}(v_sum *a, v_sum *b, v_operand{{ bits }} x, const int{{ bits }}_t *w)
+{
+    int{{ bits }}x{{ 128 // bits }}_t first = vld1q_s{{ bits }}(w), second = vld1q_s{{ bits }}(w + {{ 128 // bits }});
+    __asm__ volatile("" : "+w"(first), "+w"(second));
+    *a = v_pinned(v_add_products{{ bits }}(*a, x, first));
+    *b = v_pinned(v_add_products{{ bits }}(*b, x, second));
+}
+{% endfor %}
 
 #define v_times(sum, multiplier) vmulq_s32(sum, vld1q_s32(multiplier))
 
@@ -76,27 +87,36 @@ static INLINE v_value v_mul(v_value a, v_value b, int shift)
     return v_pack(v_rounded(low, shift), v_rounded(high, shift));
 }
 
+/* `mul` for gate >= 0, where the product has the sign of `a`. */
+static INLINE v_value v_gate(v_value a, v_value gate, int shift)
+{
+    const v_value sign = vorrq_s16(vshrq_n_s16(a, 15), v_splat(1));
+    const v_sum low = vmlal_s16(vmovl_s16(vget_low_s16(sign)), vget_low_s16(a), vget_low_s16(gate));
+    const v_sum high = vmlal_s16(vmovl_s16(vget_high_s16(sign)), vget_high_s16(a), vget_high_s16(gate));
+    if (shift == 15) return vcombine_s16(vqrshrn_n_s32(low, 15), vqrshrn_n_s32(high, 15));
+    const v_value upper = vuzpq_s16(vreinterpretq_s16_s32(low), vreinterpretq_s16_s32(high)).val[1];
+    return vrshlq_s16(upper, v_splat((int16_t)(16 - shift)));
+}
+
 static INLINE v_value v_negated_where(v_value y, v_value x)
 {
     return vbslq_s16(vcltq_s16(x, v_splat(0)), vnegq_s16(y), y);
 }
 
-/* The table's low bytes, then its high bytes. */
-static const uint8_t v_planes[512] = {{ ((table % 256).tolist() + ((table // 256) - 128).tolist()) | initializer }};
+/* Each entry of the table beside the next. */
+static const int32_t v_pairs[256] = {{ ((table - 32768) + (table + slope - 32768) * 65536) | initializer }};
 
+#define v_pair(k, lane) v_from_word(v_pairs[vgetq_lane_u16(vreinterpretq_u16_s16(k), lane)])
+
+#define v_two_pairs(k, lane) vreinterpret_s32_s16(vzip_s16(v_pair(k, lane), v_pair(k, lane + 1)).val[0])
+
+/* Each lane is loaded by itself: for TBL, the table would take every register. */
 static INLINE void v_look_up(v_value k, v_value *base, v_value *next)
 {
-    const uint8x8_t own = vmovn_u16(vreinterpretq_u16_s16(k));
-    uint8x16_t both = vcombine_u8(own, vqadd_u8(own, vdup_n_u8(1)));
-    uint8x16_t low = vqtbl4q_u8(vld1q_u8_x4(v_planes), both), high = vqtbl4q_u8(vld1q_u8_x4(v_planes + 256), both);
-    _Pragma("GCC unroll 3")
-    for (int at = 64; at < 256; at += 64) {
-        both = vsubq_u8(both, vdupq_n_u8(64));
-        low = vqtbx4q_u8(low, vld1q_u8_x4(v_planes + at), both);
-        high = vqtbx4q_u8(high, vld1q_u8_x4(v_planes + 256 + at), both);
-    }
-    *base = vreinterpretq_s16_u8(vzip1q_u8(low, high));
-    *next = vreinterpretq_s16_u8(vzip2q_u8(low, high));
+    const int32x2x2_t low = vzip_s32(v_two_pairs(k, 0), v_two_pairs(k, 2));
+    const int32x2x2_t high = vzip_s32(v_two_pairs(k, 4), v_two_pairs(k, 6));
+    *base = vreinterpretq_s16_s32(v_pinned(vcombine_s32(low.val[0], high.val[0])));
+    *next = vreinterpretq_s16_s32(v_pinned(vcombine_s32(low.val[1], high.val[1])));
 }
 
 typedef float32x4_t vf_value;
@@ -131,7 +151,17 @@ typedef uint32x4_t vf_mask;
 
 #define vf_broadcast vld1q_dup_f32
 
-#define vf_dot(sum, x, w, count) vreinterpretq_f32_s32(v_pinned(vreinterpretq_s32_f32(vf_fma(x, vf_load(w), sum))))
+#define vf_add_products(sum, x, weights) vreinterpretq_f32_s32(v_pinned(vreinterpretq_s32_f32(vf_fma(x, weights, sum))))
+
+#define vf_dot(sum, x, w, count) vf_add_products(sum, x, vf_load(w))
+
+static INLINE void vf_dots(vf_sum *a, vf_sum *b, vf_operand x, const float *w)
+{
+    vf_value first = vf_load(w), second = vf_load(w + 4);
+    __asm__ volatile("" : "+w"(first), "+w"(second));
+    *a = vf_add_products(*a, x, first);
+    *b = vf_add_products(*b, x, second);
+}
 
 #define vf_load16(from) vcvtq_f32_s32(vmovl_s16(vld1_s16(from)))
 

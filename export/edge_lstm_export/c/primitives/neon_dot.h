@@ -1,3 +1,5 @@
-#define v_broadcast8(x) vreinterpretq_s8_s32(vdupq_n_s32(v_word(x)))
+typedef int8x8_t v_operand8;
 
-#define v_dot8(sum, x, w, count) v_pinned(vdotq_s32(sum, vld1q_s8(w), x))
+#define v_broadcast8(x) vcreate_s8((uint32_t)v_word(x))
+
+#define v_add_products8(sum, x, weights) vdotq_lane_s32(sum, weights, x, 0)
