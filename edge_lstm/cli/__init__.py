@@ -13,7 +13,6 @@ from edge_lstm.cli import checking, deploying, making
 from edge_lstm.cli.output import printable
 from firmware_ref import EdgeLstmError
 
-app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 _COMMANDS: dict[str, Callable[..., None]] = {
     "demo": making.demo,
     "train": making.train,
@@ -28,11 +27,8 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "inspect": checking.inspect,
     "bench": checking.bench,
 }
-for name, command in _COMMANDS.items():
-    app.command(name)(command)
 
 
-@app.callback(invoke_without_command=True)
 def _start(
     context: typer.Context,
     version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
@@ -44,6 +40,15 @@ def _start(
         print(metadata.version("edge-lstm"))
     elif not context.invoked_subcommand:
         print(context.get_help())
+
+
+def _application(first_word: str) -> typer.Typer:
+    """With only the command that is asked for, since building them all slows start-up."""
+    app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+    app.callback(invoke_without_command=True)(_start)
+    for name in [first_word] if first_word in _COMMANDS else _COMMANDS:
+        app.command(name)(_COMMANDS[name])
+    return app
 
 
 class _Messages(logging.Handler):
@@ -62,6 +67,7 @@ def main() -> None:
     logger.setLevel(logging.INFO)
     logger.addHandler(_Messages())
     logger.propagate = False
+    app = _application("".join(sys.argv[1:2]))
     try:
         sys.exit(app(prog_name="edge-lstm", standalone_mode=False))
     except EdgeLstmError as error:

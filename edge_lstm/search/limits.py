@@ -59,9 +59,8 @@ class Limits:
     def before_training(self, job: Job, settings: Settings) -> Cost:
         rng = np.random.default_rng(0)
         network, _ = untrained(job, settings, rng)
-        for (
-            array
-        ) in network.parameters():  # equal arrays would be stored once, and trained ones differ
+        # Equal arrays would be stored once, and trained ones differ.
+        for array in network.parameters():
             array += rng.normal(0, 0.1, array.shape)
         if settings.task == "anomaly":
             network = with_detector(

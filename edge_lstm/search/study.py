@@ -23,7 +23,7 @@ from edge_lstm.workers import Workers
 from firmware_ref import EdgeLstmError
 from firmware_ref.cells import CELLS
 
-HIDDEN_SIZES = (2, 4, 6, 8, 12, 16, 20, 24, 28, 32, 40, 48, 64, 96, 128)
+HIDDEN_SIZES = (*range(2, 32, 2), *range(32, 48, 4), 48, 56, 64, 80, 96, 112, 128)
 RANKED_BY = {
     "forecast": "int8 RMSE on the validation part, in the target's usual changes",
     "anomaly": "how well the int8 model predicts the validation part, since there are no labels",
@@ -31,7 +31,9 @@ RANKED_BY = {
 }
 _EXPLORING = 0.8  # of the time; the rest measures the noise between seeds
 _OTHER_SEEDS = 2
-_FIRST_TRIES = ("lstm", "gru")  # with the default settings, at the largest size that fits
+# Cells and learning rates to begin with, at the default size or the largest below it that fits.
+_FIRST_TRIES = (("lstm", 0.01), ("lstm", 0.02), ("gru", 0.01))
+_LONGER = 2  # times the usual updates; early stopping cuts them short where they do not help
 _JUDGED_FROM, _WEAK = 320, 1.08  # updates; times the median loss of finished trials at that update
 _log = logging.getLogger(__name__)
 
@@ -130,14 +132,21 @@ class Search:
         )
         season = trial.suggest_categorical("season", self._seasons)
         sizes, share = self._fitting(cell, layers, season), trial.suggest_float("size", 0.3, 1)
-        rate = trial.suggest_float("learning_rate", 4e-3, 3e-2, log=True)
+        rate = trial.suggest_float("learning_rate", 6e-3, 3e-2, log=True)
         decay = trial.suggest_float("weight_decay", 0.03, 0.6, log=True)
         if not sizes:
             return None
         hidden = sizes[round(share * (len(sizes) - 1))]
         if trial.number < len(_FIRST_TRIES):
             hidden = min(hidden, Settings.hidden)
-        chosen = {"cell": cell, "layers": layers, "season": season, "hidden": hidden}
+        updates = self._settings.updates or _LONGER * self._settings.budget
+        chosen = {
+            "cell": cell,
+            "layers": layers,
+            "season": season,
+            "hidden": hidden,
+            "updates": updates,
+        }
         return replace(self._settings, **chosen, learning_rate=rate, weight_decay=decay)
 
     def _finished(self) -> list[Any]:
@@ -164,8 +173,8 @@ class Search:
         return float(time.monotonic() - self._started)
 
     def _work(self, seconds: float) -> Iterator[tuple[Any, Callable[[], Any]]]:
-        for cell in _FIRST_TRIES if not self._study.trials else ():
-            usual = {"learning_rate": Settings.learning_rate, "weight_decay": Settings.weight_decay}
+        for cell, rate in _FIRST_TRIES if not self._study.trials else ():
+            usual = {"learning_rate": rate, "weight_decay": Settings.weight_decay}
             self._study.enqueue_trial(
                 {"cell": cell, "depth": 0.0, "size": 1.0, "season": self._seasons[0], **usual}
             )
