@@ -8,6 +8,7 @@ ALL = (
     "commands",
     "gpu",
     "arm",
+    "prices",
     "imports",
     "forecasts",
     "textbook",

@@ -18,8 +18,8 @@ from firmware_ref.graph import Array
 from tests import random_models
 
 CORES = ("cortex-m4", "cortex-m0", "cortex-m55", "cortex-a53", "cortex-a76", "cortex-a7")
-_FITTED, _HELD_OUT = 80, 30
-_MARGIN = 1.015  # of flash, for models unlike those fitted
+_FITTED, _HELD_OUT = 150, 50
+_MARGIN = 1.03  # of flash, for models unlike those fitted
 
 
 @dataclass(frozen=True)

@@ -169,6 +169,7 @@ def _print_front(outcome: Outcome, limits: Limits) -> None:
     rows = [
         [
             title(c.settings),
+            f"{c.settings.learning_rate:.2g}",
             f"{c.validation:.4f}",
             *(f"{n:,}" for n in vars(c.cost).values()),
             "chosen" * (c is outcome.winner),
@@ -179,7 +180,9 @@ def _print_front(outcome: Outcome, limits: Limits) -> None:
         f"the best of {len(outcome.candidates)} finished "
         f"trials, with costs predicted for {limits.board}"
     )
-    print_table([["model", "validation", "flash", "RAM", "instructions", ""], *rows])
+    print_table(
+        [["model", "learning rate", "validation", "flash", "RAM", "instructions", ""], *rows]
+    )
     noise = (
         "not measured, for lack of time"
         if outcome.noise is None

@@ -1,6 +1,6 @@
 """What a model costs on a core, estimated without a compiler or an emulator.
 
-The constants' size is exact. `prices.json` prices each kind of call in the generated C.
+The constants' size is exact. `prices.json` prices each call in the generated C.
 `benchmarks.prices` fits it to GCC 12 at -O2 on random models of every cell and task: code bytes by
 a linear program that allows no estimate under the compiled size, and instructions by least squares.
 """
@@ -16,34 +16,22 @@ from edge_lstm_export.boards.catalog import Core
 from edge_lstm_export.c.source import Source
 from firmware_ref.graph import Graph
 
-_CALL = re.compile(r"\b([sv]f?)_([a-z]+\d*)\(|\b(for) \(|\b(memcpy|move)\(")
-_KINDS = {
-    "sigmoid": "activation",
-    "tanh": "activation",
-    "mul": "mul",
-    "gate": "mul",
-    "rescale": "row",
-    "shifted": "row",
-    "scaled": "row",
-}
-_KINDS |= {name: name for name in ("dot8", "dot16", "dot", "dots8", "dots16", "dots")} | {
-    "prepare8": "loop",
-    "prepare16": "loop",
-}
-_LINKED_ONCE = ("_div", "move", "_equal")  # routines from the C library
+_CALL = re.compile(r"\b([sv]f?_[a-z]+\d*|for|memcpy|move) ?\(")
+# The first call of each also brings in a routine or a table.
+_LINKED_ONCE = ("sf_div", "sf_equal", "move", "s_sigmoid", "s_tanh", "v_sigmoid", "long memcpy")
+_COPY = re.compile(r"memcpy\(.* (\d+) \* sizeof\((?:int(\d+)_t|float)\)")
+_MOST_INLINED = 64 * 8  # bits that GCC copies without calling the library
+_KINDS = {"sigmoid": "activation", "tanh": "activation", "mul": "mul"}
 PRICES_FILE = Path(__file__).with_name("prices.json")
 _PRICES = json.loads(PRICES_FILE.read_text())
 
 
 def calls(source: Source, isa: str) -> Counter[str]:
     statements = source.statements[isa]
-    counts = Counter({"base": 1, **{name: int(f"{name}(" in statements) for name in _LINKED_ONCE}})
-    for family, name, loop, copy in _CALL.findall(statements):
-        if family.endswith("f") and source.graph.integer:
-            counts["float"] += 1
-        else:
-            counts["loop" if loop else "copy" if copy else _KINDS.get(name, "other")] += 1
-    return counts
+    counts = Counter(["base", *_CALL.findall(statements)])
+    copied = (int(count) * int(bits or 32) for count, bits in _COPY.findall(statements))
+    counts.update("long memcpy" for bits in copied if bits > _MOST_INLINED)
+    return counts + Counter(f"first {name}" for name in _LINKED_ONCE if name in counts)
 
 
 def _priced(counts: Counter[str], core: Core, what: str) -> int:
@@ -54,9 +42,8 @@ def predicted_footprint(source: Source, core: Core) -> tuple[int, int]:
     """Bytes of flash, and of RAM with the stack."""
     code = _priced(calls(source, core.isa), core, "code_bytes")
     spills = {"dsp": 140, "small": 240, "helium": 500}.get(core.isa, 1100)
-    return source.table_bytes[core.isa] + code, source.state_bytes + source.scratch_bytes[
-        core.isa
-    ] + spills
+    ram = source.state_bytes + source.scratch_bytes[core.isa] + spills
+    return source.table_bytes[core.isa] + code, ram
 
 
 def work(graph: Graph) -> Counter[str]:
