@@ -19,7 +19,7 @@ from tests import random_models
 
 CORES = ("cortex-m4", "cortex-m0", "cortex-m55", "cortex-a53", "cortex-a76", "cortex-a7")
 _FITTED, _HELD_OUT = 150, 50
-_MARGIN = 1.03  # of flash, for models unlike those fitted
+_MARGIN = 1.05  # of the code, for models unlike those fitted
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ def fitted(samples: list[Sample]) -> tuple[dict[str, dict[str, float]], Row]:
     work_kinds, work = _matrix([s.work for s in samples])
     fit, rest = slice(_FITTED), slice(_FITTED, None)
     overshoot = (calls / flash[:, None])[fit].sum(axis=0)
-    code = linprog(overshoot, -calls[fit], (tables - _MARGIN * flash)[fit]).x.round(2)
+    code = linprog(overshoot, -calls[fit], _MARGIN * (tables - flash)[fit]).x.round(2)
     steps = nnls((work / instructions[:, None])[fit], np.ones(_FITTED))[0].round(2)
     over = ((tables + calls @ code) / flash - 1)[rest]
     missed = np.abs(work @ steps / instructions - 1)[rest]
