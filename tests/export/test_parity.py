@@ -127,7 +127,7 @@ def test_vectors_stay_inside_their_buffers(isa, task, tmp_path):
     ],
 )
 def test_a_run_in_blocks_equals_single_steps(isa, cell, task, tmp_path, monkeypatch):
-    monkeypatch.setattr("edge_lstm_export.c.blocks.L1_SHARE", 0)  # as if the model were large
+    monkeypatch.setattr("edge_lstm_export.c.blocks._FEW_WEIGHTS", 0)  # as if the model were large
     assert in_c(isa, reference_for(TASKS[task](cell)), tmp_path) == 0
     assert "#define RUN_IN_BLOCKS" in (tmp_path / "m.c").read_text()
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from edge_lstm_export.c.loops import L1_SHARE, products_in, weight_bytes_of
+from edge_lstm_export.c.loops import products_in, weight_bytes_of
 from edge_lstm_export.c.memory import Names, Tables, block
 from edge_lstm_export.c.plan import Plan, viewed
 from edge_lstm_export.c.tasks import TaskWriter
@@ -17,6 +17,7 @@ from firmware_ref.graph import State, Value, ancestors
 
 _MOST_STEPS = 16
 _STACK_BYTES = 48 << 10
+_FEW_WEIGHTS = 4 << 10  # bytes
 _EACH = "for (size_t k = 0; k < BLOCK; k++)"
 # Where there is state, one stream's steps go one at a time, and those of many go together.
 _EACH_TOGETHER = "for (size_t first = 0; first < BLOCK; first += together)"
@@ -80,7 +81,7 @@ class Blocks(TaskWriter):
         cycles = {self._phase_of[state.before] for state in self.graph.states}
         tasks = (task for task in self.plan.tasks if task.phase not in cycles)
         products = [use for task in tasks for use in products_in(self.plan, task)]
-        return weight_bytes_of(products, self.isa.integers) > L1_SHARE
+        return weight_bytes_of(products, self.isa.integers) > _FEW_WEIGHTS
 
     def _in_place(self, state: State) -> bool:
         on_cycle = self._phase_of.get(state.after) == self._phase_of[state.before]

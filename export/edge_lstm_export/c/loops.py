@@ -16,7 +16,7 @@ from firmware_ref.bounds import Interval
 from firmware_ref.graph import MASK, Array, Value
 
 _FEWEST_FOR_VECTORS = 4
-L1_SHARE = 16 << 10  # bytes of weights that stay in a small L1 beside all else
+_L1_SHARE = 16 << 10  # bytes of weights that stay in a small L1 beside all else
 _FEWEST_SUMS = 8
 
 
@@ -59,7 +59,7 @@ def spans_of(plan: Plan, task: Task, isa: InstructionSet) -> list[Span]:
         most = max(lanes.accumulators // sums, 1)
         if isa.small_cache:
             per_vector = weight_bytes_of(products, lanes) // vectors
-            most = min(most, max(L1_SHARE // per_vector, _FEWEST_SUMS // sums, 1))
+            most = min(most, max(_L1_SHARE // per_vector, _FEWEST_SUMS // sums, 1))
         return [Span(lanes, 0, size, max(n for n in range(1, most + 1) if vectors % n == 0))]
     if size < _FEWEST_FOR_VECTORS:
         return [Span(scalar, 0, size)]
@@ -98,7 +98,7 @@ class LoopWriter:
         rows = self.task.targets[0].rows
         each_row = f"for (size_t row = 0; row < {rows}; row++)" if rows > 1 else ""
         repeats = [head for head in (each_row, each_step) if head]
-        large = weight_bytes_of(products_in(self.plan, self.task), span.lanes) > L1_SHARE
+        large = weight_bytes_of(products_in(self.plan, self.task), span.lanes) > _L1_SHARE
         if span.turns > 1 and small_cache and large:
             # All that share a turn's weights use them while they are in L1. Going back and
             # forth, each step then starts on the weights that the last one left there.
