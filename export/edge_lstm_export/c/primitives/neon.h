@@ -64,7 +64,7 @@ static INLINE v_sum v_add_products16(v_sum sum, v_operand16 x, int16x8_t weights
 static INLINE void v_dots{{ bits }}(v_sum *a, v_sum *b, v_operand{{ bits }} x, const int{{ bits }}_t *w)
 {
     int{{ bits }}x{{ 128 // bits }}_t first = vld1q_s{{ bits }}(w), second = vld1q_s{{ bits }}(w + {{ 128 // bits }});
-    __asm__ volatile("" : "+w"(first), "+w"(second));
+    __asm__ volatile("" : : "w"(first), "w"(second));
     *a = v_pinned(v_add_products{{ bits }}(*a, x, first));
     *b = v_pinned(v_add_products{{ bits }}(*b, x, second));
 }
@@ -158,7 +158,7 @@ typedef uint32x4_t vf_mask;
 static INLINE void vf_dots(vf_sum *a, vf_sum *b, vf_operand x, const float *w)
 {
     vf_value first = vf_load(w), second = vf_load(w + 4);
-    __asm__ volatile("" : "+w"(first), "+w"(second));
+    __asm__ volatile("" : : "w"(first), "w"(second));
     *a = vf_add_products(*a, x, first);
     *b = vf_add_products(*b, x, second);
 }
