@@ -15,6 +15,7 @@ from benchmarks.common import geometric_mean, in_parallel, record
 from benchmarks.peers import Shape, sequence_onnx
 from edge_lstm.verification import Reference, c_source, on_board
 from edge_lstm_export.boards.catalog import board_named
+from edge_lstm_export.c.harness import COUNTED, WARM_UP
 from edge_lstm_export.c.toolchain import compile_c
 
 SHAPES = Shape(1, 16), Shape(1, 32), Shape(8, 32), Shape(8, 64), Shape(16, 128)
@@ -30,7 +31,7 @@ APPLICATION_CORES = ("cortex-a72", "cortex-a76")
 
 
 def counted(model: edge_lstm.Model, name: str, precision: str = "int8") -> dict[str, Any]:
-    board, readings = board_named(name), models.readings(80, len(model.inputs))
+    board, readings = board_named(name), models.readings(WARM_UP + COUNTED, len(model.inputs))
     found = on_board(
         c_source(model, "model", precision, board),
         board,

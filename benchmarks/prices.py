@@ -13,6 +13,7 @@ from benchmarks.common import Row, in_parallel, record
 from edge_lstm.verification import Reference, c_source, on_board
 from edge_lstm_export.boards import footprint
 from edge_lstm_export.boards.catalog import board_named
+from edge_lstm_export.c.harness import COUNTED, WARM_UP
 from firmware_ref.cells import CELLS
 from firmware_ref.graph import Array
 from tests import random_models
@@ -50,7 +51,7 @@ def sample(core: str, seed: int) -> Sample:
         options = {"season": 24 * (kind % 2), "horizon": 1 + 3 * (kind == 7), "quirks": kind == 6}
         model = random_models.random_model(**shape, layers=layers, **options)
     graph, source = model.graph(), c_source(model, "m", "int8", board)
-    readings = random_models.calm_readings(80, len(model.inputs))
+    readings = random_models.calm_readings(WARM_UP + COUNTED, len(model.inputs))
     found = on_board(source, board, Reference.of(graph, readings[:2]), readings)
     counts = footprint.calls(source, board.core.isa), footprint.work(graph)
     tables = source.table_bytes[board.core.isa]

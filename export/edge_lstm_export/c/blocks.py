@@ -8,12 +8,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from edge_lstm_export.c.isa import Lanes
 from edge_lstm_export.c.loops import products_in, weight_bytes_of
-from edge_lstm_export.c.memory import Names, Tables, block
+from edge_lstm_export.c.memory import block
 from edge_lstm_export.c.plan import Plan, viewed
 from edge_lstm_export.c.tasks import TaskWriter
 from edge_lstm_export.c.variant import Variant
-from firmware_ref.graph import State, Value, ancestors
+from firmware_ref.graph import Graph, State, Value, ancestors
 
 _MOST_STEPS = 16
 _STACK_BYTES = 48 << 10
@@ -36,6 +37,15 @@ def _closure(needs: Mapping[Value, set[Value]]) -> dict[Value, set[Value]]:
 
 class BlockPlan(Plan):
     """Its phases are the strongly connected parts of the graph, each after those that it needs."""
+
+    def __init__(self, graph: Graph, lanes: Lanes) -> None:
+        super().__init__(graph, products_apart=lanes.products_apart)
+        self.phase_of = self.phases()
+        cycles = {self.phase_of[state.before] for state in graph.states}
+        tasks = (task for task in self.tasks if task.phase not in cycles)
+        products = [use for task in tasks for use in products_in(self, task)]
+        # One stream gains only if enough weights are off the cycle, and so out of its way.
+        self.helps_one_stream = weight_bytes_of(products, lanes) > _FEW_WEIGHTS
 
     def _needed_whole(self) -> set[Value]:
         products = {value for value in self.graph.values if value.op == "dense"}
@@ -63,11 +73,13 @@ class Blocks(TaskWriter):
     STATE, LOCAL = "states[k * apart].{}", "{}[k]"
     IN, OUT = "(in + k * in_stride)", "(out + k * out_stride)"
 
-    def __init__(self, single: Variant, tables: Tables) -> None:
-        plan = BlockPlan(single.graph, products_apart=single.isa.integers.products_apart)
-        self._phase_of = plan.phases()
-        super().__init__(plan, single.isa, tables, padded=True)
-        self.code = [line for n in sorted(set(self._phase_of.values())) for line in self._phase(n)]
+    plan: BlockPlan
+
+    def __init__(self, plan: BlockPlan, single: Variant) -> None:
+        super().__init__(plan, single.isa, single.tables, padded=True)
+        self.code = [
+            line for n in sorted(set(self.plan.phase_of.values())) for line in self._phase(n)
+        ]
         step_bytes = sum(buffer.nbytes for buffer in self._locals.values())
         self.steps = min(_MOST_STEPS, max(_STACK_BYTES // max(step_bytes, 1), 1))
 
@@ -75,24 +87,18 @@ class Blocks(TaskWriter):
     def declarations(self) -> list[str]:
         return [b.declaration("{{0}}").replace("[k]", "[BLOCK]") for b in self._locals.values()]
 
-    @property
-    def helps_one_stream(self) -> bool:
-        """Only if it keeps enough weights off the cycle, and so out of the way of the rest."""
-        cycles = {self._phase_of[state.before] for state in self.graph.states}
-        tasks = (task for task in self.plan.tasks if task.phase not in cycles)
-        products = [use for task in tasks for use in products_in(self.plan, task)]
-        return weight_bytes_of(products, self.isa.integers) > _FEW_WEIGHTS
-
     def _in_place(self, state: State) -> bool:
-        on_cycle = self._phase_of.get(state.after) == self._phase_of[state.before]
+        on_cycle = self.plan.phase_of.get(state.after) == self.plan.phase_of[state.before]
         return on_cycle and super()._in_place(state)
 
     def _phase(self, phase: int) -> list[str]:
-        states = [state for state in self.graph.states if self._phase_of[state.before] == phase]
+        states = [state for state in self.graph.states if self.plan.phase_of[state.before] == phase]
         each_step, backwards = (_EACH_OF_TOGETHER, "first & 1") if states else (_EACH, "")
         tasks = [task for task in self.plan.tasks if task.phase == phase]
         lines = [line for task in tasks for line in self._write(task, each_step, backwards)]
-        last = self._deliver() if self._phase_of[viewed(self.graph.result).value] == phase else []
+        last = (
+            self._deliver() if self.plan.phase_of[viewed(self.graph.result).value] == phase else []
+        )
         for state in states:
             last += self._commit(state) or self._keep(state)
         lines += block(each_step, last) if last else []
@@ -100,7 +106,7 @@ class Blocks(TaskWriter):
 
     def _keep(self, state: State) -> list[str]:
         """The next step overwrites the state, so later phases read a copy."""
-        later = [task for task in self.plan.tasks if task.phase > self._phase_of[state.before]]
+        later = [task for task in self.plan.tasks if task.phase > self.plan.phase_of[state.before]]
         read = {use.value for task in later for v in task.targets for use in self.plan.uses(v)}
         if state.after not in read:
             return []
@@ -118,9 +124,5 @@ def blocks_for(single: Variant, *, many_streams: bool) -> Blocks | None:
     graph = single.graph
     if not single.isa.blocks or not graph.integer or any(v.rows > 1 for v in graph.values):
         return None
-    tables = single.tables
-    blocks = Blocks(single, Tables(Names({*tables.names.taken}), [*tables.entries]))
-    if not many_streams and not blocks.helps_one_stream:
-        return None
-    tables.entries = blocks.tables.entries
-    return blocks
+    plan = BlockPlan(graph, single.isa.integers)
+    return Blocks(plan, single) if many_streams or plan.helps_one_stream else None

@@ -1,4 +1,4 @@
-{# What NEON and Helium spell alike. Each supplies v_look_up, v_mul and v_negated_where. #}
+{# What NEON and Helium spell alike. Each supplies v_look_up, v_mul, v_gate and v_negated_where. #}
 {% macro common() %}
 typedef int16x8_t v_value;
 
@@ -24,16 +24,11 @@ typedef int32x4_t v_sum;
 
 #define v_zero() vdupq_n_s32(0)
 
-#define v_gate v_mul
-
 static INLINE v_sum v_rounded(v_sum product, int shift)
 {
     const v_sum sign = vorrq_s32(vshrq_n_s32(product, 31), vdupq_n_s32(1));
     return vrshlq_s32(vaddq_s32(product, sign), vdupq_n_s32(-shift));
 }
-
-/* The table, less 32768. */
-static const int16_t v_table[257] = {{ ((table - 32768).tolist() + [32767]) | initializer }};
 
 static INLINE v_value v_sigmoid(v_value x)
 {

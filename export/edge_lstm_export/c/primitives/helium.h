@@ -58,6 +58,11 @@ static INLINE v_value v_mul(v_value a, v_value b, int shift)
 
 static INLINE v_value v_negated_where(v_value y, v_value x) { return vnegq_m_s16(y, y, vcmpltq_n_s16(x, 0)); }
 
+#define v_gate v_mul
+
+/* The table, less 32768. */
+static const int16_t v_table[257] = {{ ((table - 32768).tolist() + [32767]) | initializer }};
+
 static INLINE void v_look_up(v_value k, v_value *base, v_value *next)
 {
     *base = vldrhq_gather_shifted_offset_s16(v_table, vreinterpretq_u16_s16(k));
