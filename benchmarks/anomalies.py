@@ -15,9 +15,9 @@ import pandas as pd
 import edge_lstm
 from benchmarks import nab_score
 from benchmarks.common import data, in_parallel, record
-from edge_lstm.metrics.anomaly import detection
-from edge_lstm.series import Series
-from firmware_ref.graph import Array
+from edge_lstm.data.series import Series
+from edge_lstm.tasks.anomaly.metrics import detection
+from firmware_ref.ir.graph import Array
 
 _SKAB_TRAINING_ROWS = 400
 _VARIANTS = {"LSTM": None, "same as last": 0}

@@ -13,7 +13,7 @@ from benchmarks import models
 from benchmarks.arm_python import onnx_runtime_instructions
 from benchmarks.common import geometric_mean, in_parallel, record
 from benchmarks.peers import Shape, sequence_onnx
-from edge_lstm.verification import Reference, c_source, on_board
+from edge_lstm.deploy.verification import Reference, c_source, on_board
 from edge_lstm_export.boards.catalog import board_named
 from edge_lstm_export.c.harness import COUNTED, WARM_UP
 from edge_lstm_export.c.toolchain import compile_c

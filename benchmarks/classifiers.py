@@ -8,7 +8,7 @@ import numpy as np
 
 import edge_lstm
 from benchmarks.common import data, in_parallel, record
-from firmware_ref.graph import Array
+from firmware_ref.ir.graph import Array
 
 _SEEDS = range(3)
 

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from edge_lstm.machine import describe_machine
+from edge_lstm.evaluate.machine import describe_machine
 
 Row = Mapping[str, Any]
 T = TypeVar("T")

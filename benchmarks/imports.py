@@ -10,7 +10,7 @@ import edge_lstm
 from benchmarks.common import data, record
 from benchmarks.timing import best_times
 from edge_lstm.engines.onnx import onnx_session
-from firmware_ref.graph import Array
+from firmware_ref.ir.graph import Array
 
 
 def aircraft_readings(seed: int, engines: int = 8, cycles: int = 150) -> Array:

@@ -14,12 +14,12 @@ from benchmarks import models
 from benchmarks.common import geometric_mean, record
 from benchmarks.peers import Call, Shape, onnx_call, peers, tflite_call
 from benchmarks.timing import best_times
+from edge_lstm.deploy.verification import multiply_adds
 from edge_lstm.engines.native import NativeStream
 from edge_lstm.engines.onnx import onnx_bytes
-from edge_lstm.verification import multiply_adds
 from edge_lstm_export.c import toolchain
 from edge_lstm_export.c.source import generate
-from edge_lstm_export.tflite_graph import write_tflite
+from edge_lstm_export.tflite.graph import write_tflite
 
 MAIN = Shape(1, 32), Shape(8, 64), Shape(16, 128)
 OTHERS = (

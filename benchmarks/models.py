@@ -10,7 +10,7 @@ import torch
 
 import edge_lstm
 from benchmarks.peers import Shape
-from firmware_ref.graph import Array
+from firmware_ref.ir.graph import Array
 
 logging.getLogger("edge_lstm").setLevel(logging.ERROR)  # a barely trained model beats no baseline
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from firmware_ref.graph import Array
+from firmware_ref.ir.graph import Array
 
 _FALSE_POSITIVE, _MISS = 0.11, 1.0
 

@@ -22,10 +22,10 @@ from ai_edge_litert.interpreter import Interpreter
 from onnx import TensorProto, helper, numpy_helper
 
 from edge_lstm.engines.onnx import onnx_runtime, onnx_session
-from edge_lstm_export.tflite_graph import write_tflite
-from firmware_ref import ops
+from edge_lstm_export.tflite.graph import write_tflite
 from firmware_ref.cells import CELLS
-from firmware_ref.graph import Array, Graph
+from firmware_ref.ir import ops
+from firmware_ref.ir.graph import Array, Graph
 from firmware_ref.layers import Recurrent
 from firmware_ref.tracing import FEATURE, Tracing
 

@@ -10,12 +10,12 @@ import numpy as np
 from scipy.optimize import linprog, nnls
 
 from benchmarks.common import Row, in_parallel, record
-from edge_lstm.verification import Reference, c_source, on_board
+from edge_lstm.deploy.verification import Reference, c_source, on_board
 from edge_lstm_export.boards import footprint
 from edge_lstm_export.boards.catalog import board_named
 from edge_lstm_export.c.harness import COUNTED, WARM_UP
 from firmware_ref.cells import CELLS
-from firmware_ref.graph import Array
+from firmware_ref.ir.graph import Array
 from tests import random_models
 
 CORES = ("cortex-m4", "cortex-m0", "cortex-m55", "cortex-a53", "cortex-a76", "cortex-a7")

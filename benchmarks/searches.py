@@ -11,13 +11,13 @@ from typing import Any
 
 import edge_lstm
 from benchmarks.common import SERIES, data, geometric_mean, record
-from edge_lstm.fleet import trained
+from edge_lstm.build.fleet import trained
+from edge_lstm.build.job import Columns, Job
+from edge_lstm.build.workers import open_workers
+from edge_lstm.evaluate.summaries import headline
 from edge_lstm.search.limits import Limits
 from edge_lstm.search.study import Search, title
-from edge_lstm.summaries import headline
-from edge_lstm.training.job import Columns, Job
 from edge_lstm.training.settings import Settings
-from edge_lstm.workers import open_workers
 
 LIMITS, SECONDS = Limits("cortex-m4", flash=6 * 1024), 120
 _MODELS = 10

@@ -11,9 +11,9 @@ import torch
 import edge_lstm
 from benchmarks.common import in_parallel, record
 from edge_lstm.training.torch_core import TorchCore
-from firmware_ref import ops
 from firmware_ref.cells import CELLS
-from firmware_ref.graph import Graph
+from firmware_ref.ir import ops
+from firmware_ref.ir.graph import Graph
 from firmware_ref.layers import Recurrent
 from firmware_ref.network import Trace
 from firmware_ref.tracing import FEATURE, Tracing

@@ -10,24 +10,24 @@ from edge_lstm.model import Model
 from firmware_ref import EdgeLstmError, Stream
 
 if TYPE_CHECKING:
-    from edge_lstm.comparison import compare
-    from edge_lstm.exporting import export
-    from edge_lstm.importing.importer import from_torch, import_model
-    from edge_lstm.inspection import inspect
-    from edge_lstm.training.trainer import train
-    from edge_lstm.verification import verify
+    from edge_lstm.build.importing.importer import from_torch, import_model
+    from edge_lstm.build.train import train
+    from edge_lstm.deploy.export import export
+    from edge_lstm.deploy.verification import verify
+    from edge_lstm.evaluate.comparison import compare
+    from edge_lstm.evaluate.inspection import inspect
 
 load = Model.load
 
 # Imported on first use, so that streaming never waits for torch.
 _HOMES = {
-    "compare": "comparison",
-    "export": "exporting",
-    "from_torch": "importing.importer",
-    "import_model": "importing.importer",
-    "inspect": "inspection",
-    "train": "training.trainer",
-    "verify": "verification",
+    "compare": "evaluate.comparison",
+    "export": "deploy.export",
+    "from_torch": "build.importing.importer",
+    "import_model": "build.importing.importer",
+    "inspect": "evaluate.inspection",
+    "train": "build.train",
+    "verify": "deploy.verification",
 }
 __all__ = [
     "EdgeLstmError",

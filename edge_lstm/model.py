@@ -34,7 +34,7 @@ class Model(firmware_ref.Model):
         self, score: float | None = None, *, false_alarm_rate: float | None = None
     ) -> Self:
         """A detector that alarms above `score`, or at the score that gives this rate."""
-        from edge_lstm import detection
+        from edge_lstm.tasks.anomaly import detection
 
         if (score is None) == (false_alarm_rate is None):
             raise firmware_ref.EdgeLstmError("give either a score or a false-alarm rate")

@@ -10,8 +10,19 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from firmware_ref.errors import EdgeLstmError
-from firmware_ref.graph import GATE, UNIT, Array, Format, Value
-from firmware_ref.ops import add, cast, complement, dense, mul, named, scaled, sigmoid, split, tanh
+from firmware_ref.ir.graph import GATE, UNIT, Array, Format, Value
+from firmware_ref.ir.ops import (
+    add,
+    cast,
+    complement,
+    dense,
+    mul,
+    named,
+    scaled,
+    sigmoid,
+    split,
+    tanh,
+)
 
 Weights: TypeAlias = Mapping[str, Array]
 NARROW = Format("hidden", 2.0**-7, bits=8)

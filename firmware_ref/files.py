@@ -16,7 +16,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from firmware_ref.errors import EdgeLstmError
-from firmware_ref.graph import Array
+from firmware_ref.ir.graph import Array
 
 PathLike: TypeAlias = str | os.PathLike[str]
 FORMAT_VERSION = 1

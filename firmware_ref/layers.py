@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from firmware_ref import ops
 from firmware_ref.cells import NARROW, Formats, cell_named
-from firmware_ref.graph import GATE, UNIT, Array, CellSpan, Format, State, Value
+from firmware_ref.ir import ops
+from firmware_ref.ir.graph import GATE, UNIT, Array, CellSpan, Format, State, Value
 from firmware_ref.tracing import Tracing, spanning
 
 ACTIVATIONS = ("linear", "relu", "tanh", "sigmoid")

@@ -10,13 +10,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from firmware_ref import graph_record, ops
-from firmware_ref.classifier import Classifier
-from firmware_ref.detector import Detector
 from firmware_ref.errors import EdgeLstmError
 from firmware_ref.files import PathLike, archive_bytes, reading_archive, write_atomically
-from firmware_ref.forecast import Forecast, Readout
-from firmware_ref.graph import Array, Graph, Signature
+from firmware_ref.heads.classifier import Classifier
+from firmware_ref.heads.detector import Detector
+from firmware_ref.heads.forecast import Forecast, Readout
+from firmware_ref.ir import ops, record
+from firmware_ref.ir.graph import Array, Graph, Signature
 from firmware_ref.layers import Dense, Recurrent
 from firmware_ref.network import Network
 from firmware_ref.scaling import Scaling
@@ -69,7 +69,7 @@ class Model:
         header = {
             "inputs": self.inputs,
             "network": _packed(self.network, arrays),
-            "integer_graph": _packed(graph_record.to_record(self.integer_graph), arrays),
+            "integer_graph": _packed(record.to_record(self.integer_graph), arrays),
             "training": _packed(dict(self.training), arrays),
         }
         return archive_bytes("model", header, arrays)
@@ -78,7 +78,7 @@ class Model:
     def load(cls, path: PathLike, content: bytes | None = None) -> Self:
         """With `content`, `path` only names the model."""
         with reading_archive(path, "model", content) as (header, arrays):
-            integer = graph_record.from_record(_unpacked(header["integer_graph"], arrays))
+            integer = record.from_record(_unpacked(header["integer_graph"], arrays))
             network = _unpacked(header["network"], arrays)
             training = _unpacked(header["training"], arrays)
             model = cls(

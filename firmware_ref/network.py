@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from firmware_ref import ops
-from firmware_ref.classifier import Classifier
-from firmware_ref.detector import Detector
-from firmware_ref.forecast import Forecast, Readout
-from firmware_ref.graph import Array, Graph, Value
+from firmware_ref.heads.classifier import Classifier
+from firmware_ref.heads.detector import Detector
+from firmware_ref.heads.forecast import Forecast, Readout
+from firmware_ref.ir import ops
+from firmware_ref.ir.graph import Array, Graph, Value
 from firmware_ref.layers import Dense, Recurrent
 from firmware_ref.scaling import Scaling
 from firmware_ref.tracing import FEATURE, Feature, Tracing

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from firmware_ref import ops
-from firmware_ref.graph import FLOAT, Array, Value
+from firmware_ref.ir import ops
+from firmware_ref.ir.graph import FLOAT, Array, Value
 from firmware_ref.tracing import Feature, Sensed, Tracing
 
 READING_LIMIT = 2.0**100  # past this a reading counts as missing, so no difference overflows

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from firmware_ref.arithmetic import Kernel, kernel
 from firmware_ref.errors import EdgeLstmError
 from firmware_ref.files import PathLike, reading_archive, write_archive
-from firmware_ref.graph import Array, Graph, Value
+from firmware_ref.ir.arithmetic import Kernel, kernel
+from firmware_ref.ir.graph import Array, Graph, Value
 
 
 class Stream(ABC):

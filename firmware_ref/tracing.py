@@ -8,8 +8,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from firmware_ref import ops
-from firmware_ref.graph import Array, CellSpan, Format, State, Value
+from firmware_ref.ir import ops
+from firmware_ref.ir.graph import Array, CellSpan, Format, State, Value
 
 FEATURE = Format("feature", 2.0**-11)  # standard deviations, clamped at ±16
 Stack: TypeAlias = Callable[[Value], Value]  # the layers

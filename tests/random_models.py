@@ -5,14 +5,14 @@ from dataclasses import replace
 import numpy as np
 
 from edge_lstm.data.timeline import Steps
-from edge_lstm.detection import with_detector
 from edge_lstm.model import Model
 from edge_lstm.quantize.rounding import integer_graph
-from firmware_ref import ops
+from edge_lstm.tasks.anomaly.detection import with_detector
 from firmware_ref.cells import CELLS, NARROW
-from firmware_ref.classifier import Classifier
-from firmware_ref.forecast import Forecast, Readout
-from firmware_ref.graph import GATE, UNIT, Format, Graph, State
+from firmware_ref.heads.classifier import Classifier
+from firmware_ref.heads.forecast import Forecast, Readout
+from firmware_ref.ir import ops
+from firmware_ref.ir.graph import GATE, UNIT, Format, Graph, State
 from firmware_ref.layers import Dense, Recurrent
 from firmware_ref.network import Network
 from firmware_ref.scaling import Scaling

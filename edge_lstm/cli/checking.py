@@ -168,8 +168,8 @@ def _facts(report: dict[str, Any]) -> list[list[object]]:
 
 def bench(model: o.ModelFile, precision: o.Precision = "int8", as_json: o.AsJson = False) -> None:
     """Time a model in every engine on this machine."""
-    from edge_lstm import timing
-    from edge_lstm.summaries import number
+    from edge_lstm.evaluate import timing
+    from edge_lstm.evaluate.summaries import number
 
     report = timing.bench(edge_lstm.load(model), precision)
     if as_json:

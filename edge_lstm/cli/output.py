@@ -36,7 +36,7 @@ def print_table(rows: Sequence[Sequence[object]], *, text_columns: int = 1) -> N
 
 
 def print_comparison(report: Mapping[str, Any]) -> None:
-    from edge_lstm.summaries import metric_rows
+    from edge_lstm.evaluate.summaries import metric_rows
 
     print(f"{report['scored']:,} results scored, on the {report['part']}")
     print_table(metric_rows(report))

@@ -11,18 +11,18 @@ from pathlib import Path
 
 import numpy as np
 
-from edge_lstm import fleet
+from edge_lstm.build import fleet
+from edge_lstm.build.job import Columns, Job, as_names
+from edge_lstm.build.train import fit_model, tested, warnings_about
+from edge_lstm.build.workers import open_workers
 from edge_lstm.cli.options import model_path
 from edge_lstm.cli.output import print_comparison, print_table, progress
 from edge_lstm.data.options import ReadOptions
+from edge_lstm.evaluate.summaries import headline, number
 from edge_lstm.model import Model
 from edge_lstm.search.limits import Limits
 from edge_lstm.search.study import RANKED_BY, Outcome, Search, plot_front, title
-from edge_lstm.summaries import headline, number
-from edge_lstm.training.job import Columns, Job, as_names
 from edge_lstm.training.settings import Settings
-from edge_lstm.training.trainer import fit_model, tested, warnings_about
-from edge_lstm.workers import open_workers
 from firmware_ref import EdgeLstmError
 from firmware_ref.files import write_atomically
 

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from firmware_ref import EdgeLstmError
-from firmware_ref.graph import Array
+from firmware_ref.ir.graph import Array
 
 Column: TypeAlias = Sequence[Any] | Array
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from edge_lstm.optional import optional_module
 from firmware_ref import EdgeLstmError
-from firmware_ref.graph import Array
+from firmware_ref.ir.graph import Array
 
 _EPOCH = datetime(1970, 1, 1)
 _DOTTED_CLOCK = re.compile(r"(?<= )(\d\d?)\.(\d\d)\.(\d\d)$")

@@ -15,7 +15,7 @@ from edge_lstm.data.clock import Clock, epoch_unit
 from edge_lstm.data.layout import Layout
 from edge_lstm.data.options import ReadOptions
 from firmware_ref import EdgeLstmError
-from firmware_ref.graph import Array
+from firmware_ref.ir.graph import Array
 
 _SAMPLE_ROWS = 200
 _NO_LABEL = ("nan", "n/a", "<na>")

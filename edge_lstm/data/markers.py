@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from firmware_ref.graph import Array
+from firmware_ref.ir.graph import Array
 
 _NINES = [
     sign * (10.0**digits - last)

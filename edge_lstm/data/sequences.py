@@ -13,7 +13,7 @@ import numpy as np
 from edge_lstm.data import names
 from edge_lstm.data.columns import Records, Request, as_labels
 from firmware_ref import EdgeLstmError
-from firmware_ref.graph import Array
+from firmware_ref.ir.graph import Array
 
 
 def is_ts_file(data: Any) -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 
 from edge_lstm.data.columns import Records
 from firmware_ref import Stream
-from firmware_ref.graph import Array
+from firmware_ref.ir.graph import Array
 
 LONG_GAP = 100  # periods; after more, the state is reset
 LATE = 3  # periods that time may go back without a reset

@@ -6,7 +6,7 @@ import importlib
 import logging
 
 from firmware_ref import EdgeLstmError, Stream
-from firmware_ref.graph import Graph
+from firmware_ref.ir.graph import Graph
 
 # Fastest first. Each is imported only when it is asked for.
 ENGINES = {

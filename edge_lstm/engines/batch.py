@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from edge_lstm.engines.native import Kernel
 from edge_lstm.optional import needing
 from firmware_ref import EdgeLstmError, Stream
-from firmware_ref.graph import Array, Graph
+from firmware_ref.ir.graph import Array, Graph
 
 _STEPS_WORTH_A_THREAD = 256
 

@@ -16,7 +16,7 @@ from edge_lstm.engines.kernel_cache import cached_library
 from edge_lstm_export.c import toolchain
 from edge_lstm_export.c.isa import InstructionSet, instruction_set
 from firmware_ref import EdgeLstmError, Stream
-from firmware_ref.graph import Array, Graph
+from firmware_ref.ir.graph import Array, Graph
 
 _POINTER, _SIZE, _OBJECT = ctypes.c_void_p, ctypes.c_size_t, ctypes.py_object
 

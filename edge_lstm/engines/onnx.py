@@ -9,12 +9,12 @@ import numpy as np
 
 from edge_lstm.optional import needing, optional_module
 from firmware_ref import Stream
-from firmware_ref.graph import Array, Graph
+from firmware_ref.ir.graph import Array, Graph
 
 
 def onnx_bytes(graph: Graph) -> bytes:
     with needing("onnx", "writing ONNX"):
-        from edge_lstm_export.onnx_graph import write_onnx
+        from edge_lstm_export.onnx.graph import write_onnx
     return write_onnx(graph)
 
 

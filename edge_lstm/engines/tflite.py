@@ -8,9 +8,9 @@ import numpy as np
 
 from edge_lstm.optional import optional_module
 from edge_lstm_export.c.toolchain import MissingToolError
-from edge_lstm_export.tflite_graph import write_tflite
+from edge_lstm_export.tflite.graph import write_tflite
 from firmware_ref import Stream
-from firmware_ref.graph import Array, Graph
+from firmware_ref.ir.graph import Array, Graph
 
 
 def tflite_runtime() -> Any:

@@ -14,9 +14,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from edge_lstm_export.triton_kernel import STREAMS_PER_PROGRAM, TritonSource
-from firmware_ref import arithmetic, ops
-from firmware_ref.graph import Array, Graph, Value
+from edge_lstm_export.triton.kernel import STREAMS_PER_PROGRAM, TritonSource
+from firmware_ref.ir import arithmetic, ops
+from firmware_ref.ir.graph import Array, Graph, Value
 
 ELEMENTWISE: dict[str, Callable[..., Tensor]] = {
     "add": torch.add,

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from firmware_ref import EdgeLstmError, Model
-from firmware_ref.classifier import Classifier
-from firmware_ref.detector import Detector
-from firmware_ref.graph import Array
+from firmware_ref.heads.classifier import Classifier
+from firmware_ref.heads.detector import Detector
+from firmware_ref.ir.graph import Array
 
 _NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?")
 _SLOT = "\0"

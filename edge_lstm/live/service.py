@@ -20,12 +20,12 @@ from edge_lstm.data import log, names, sequences
 from edge_lstm.data.columns import Records, Request
 from edge_lstm.data.lines import file_lines
 from edge_lstm.data.options import ReadOptions
+from edge_lstm.data.series import options_for, sequence_column
 from edge_lstm.data.text import TextReader
 from edge_lstm.live.follow import Follower
 from edge_lstm.live.formats import Formatter
 from edge_lstm.live.ports import piped_lines, serial_lines
 from edge_lstm.live.tracks import MAX_KEYS, Tracks
-from edge_lstm.series import options_for, sequence_column
 from firmware_ref import EdgeLstmError, Model, Stream
 
 _MQTT = ("mqtt://", "mqtts://")

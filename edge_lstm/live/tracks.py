@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from edge_lstm.data.columns import Records
+from edge_lstm.data.series import cadence_of
 from edge_lstm.data.timeline import Timeline
-from edge_lstm.series import cadence_of
 from firmware_ref import EdgeLstmError, Model, Stream
 from firmware_ref.files import reading_archive, write_archive
-from firmware_ref.graph import Array
+from firmware_ref.ir.graph import Array
 
 MAX_KEYS = 10_000
 REPORT_AFTER = 100  # readings in a row that are missing, or out of range

@@ -10,9 +10,9 @@ import numpy as np
 
 from edge_lstm.data.timeline import Steps
 from edge_lstm.quantize.rounding import Moments
-from firmware_ref.detector import Detector
-from firmware_ref.forecast import Forecast, Readout
-from firmware_ref.graph import GATE, Array, Graph, Value
+from firmware_ref.heads.detector import Detector
+from firmware_ref.heads.forecast import Forecast, Readout
+from firmware_ref.ir.graph import GATE, Array, Graph, Value
 from firmware_ref.layers import Dense, Recurrent
 from firmware_ref.network import Network
 from firmware_ref.stream import NumpyStream

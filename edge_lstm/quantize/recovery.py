@@ -10,7 +10,7 @@ from edge_lstm.data.timeline import Steps
 from edge_lstm.quantize.calibration import Calibration
 from edge_lstm.quantize.rounding import Moments, integer_graph, settle
 from edge_lstm.training.settings import Settings
-from firmware_ref.graph import Array, Graph
+from firmware_ref.ir.graph import Array, Graph
 from firmware_ref.layers import Recurrent
 from firmware_ref.network import Network
 
@@ -66,7 +66,7 @@ def _fine_tuned(
     Training through the rounding of every weight at once only sets them flipping between values.
     """
     try:
-        from edge_lstm.training.imitation import imitate
+        from edge_lstm.training.distillation import imitate
     except ImportError:  # importing from ONNX or Keras works without torch
         return None
     student, settled = copy.deepcopy(network), dict[int, Array]()

@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from firmware_ref import EdgeLstmError, bounds
-from firmware_ref.graph import Array, Format, Graph, Value
+from firmware_ref import EdgeLstmError
+from firmware_ref.ir import bounds
+from firmware_ref.ir.graph import Array, Format, Graph, Value
 
 _DAMPING = 0.01
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from edge_lstm.optional import optional_module
-from firmware_ref.graph import Array
+from firmware_ref.ir.graph import Array
 
 _MOST_POINTS = 800
 _STYLE = {

@@ -9,17 +9,17 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from edge_lstm.comparison import Evaluation
-from edge_lstm.inspection import inspect
+from edge_lstm.evaluate.comparison import Evaluation
+from edge_lstm.evaluate.inspection import inspect
+from edge_lstm.evaluate.summaries import metric_rows, shortcomings
+from edge_lstm.evaluate.timing import bench
 from edge_lstm.report import charts, tensors
-from edge_lstm.summaries import metric_rows, shortcomings
-from edge_lstm.timing import bench
 from firmware_ref import Model
-from firmware_ref.classifier import Classifier
-from firmware_ref.detector import Detector
 from firmware_ref.files import write_atomically
-from firmware_ref.forecast import Forecast, Readout
-from firmware_ref.graph import Array
+from firmware_ref.heads.classifier import Classifier
+from firmware_ref.heads.detector import Detector
+from firmware_ref.heads.forecast import Forecast, Readout
+from firmware_ref.ir.graph import Array
 
 _BLOCKS, _RESAMPLES = 50, 1000
 _MOST_TARGETS = 4

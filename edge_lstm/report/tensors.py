@@ -10,8 +10,8 @@ import numpy as np
 
 from edge_lstm.quantize.rounding import round_dense, weight_steps
 from firmware_ref import Model
-from firmware_ref.arithmetic import Kernel, kernel, saturate
-from firmware_ref.graph import Array, Graph, Value
+from firmware_ref.ir.arithmetic import Kernel, kernel, saturate
+from firmware_ref.ir.graph import Array, Graph, Value
 from firmware_ref.stream import NumpyStream
 
 MOST_STEPS = 1000

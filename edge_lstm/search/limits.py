@@ -8,20 +8,20 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from edge_lstm import probes
-from edge_lstm.detection import with_detector
+from edge_lstm.build.job import Job
+from edge_lstm.build.train import untrained
+from edge_lstm.deploy.verification import Reference, c_source, on_board
+from edge_lstm.evaluate import synthetic
 from edge_lstm.quantize.rounding import integer_graph
-from edge_lstm.training.job import Job
+from edge_lstm.tasks.anomaly.detection import with_detector
 from edge_lstm.training.settings import Settings
-from edge_lstm.training.trainer import untrained
-from edge_lstm.verification import Reference, c_source, on_board
 from edge_lstm_export.boards.catalog import board_named
 from edge_lstm_export.boards.footprint import predicted_footprint, predicted_instructions
 from edge_lstm_export.c.harness import COUNTED, WARM_UP
 from edge_lstm_export.c.source import generate
 from edge_lstm_export.c.toolchain import MissingToolError
 from firmware_ref import Model
-from firmware_ref.graph import Graph
+from firmware_ref.ir.graph import Graph
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,10 @@ class Limits:
 
     def measured(self, model: Model) -> Cost | None:
         """As compiled and emulated; None without the tools."""
-        board, calm = board_named(self.board), probes.plausible_readings(model, WARM_UP + COUNTED)
+        board, calm = (
+            board_named(self.board),
+            synthetic.plausible_readings(model, WARM_UP + COUNTED),
+        )
         with suppress(MissingToolError):
             found = on_board(
                 c_source(model, "model", "int8", board),

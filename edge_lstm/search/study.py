@@ -13,13 +13,13 @@ from typing import Any
 
 import numpy as np
 
+from edge_lstm.build.job import Job
+from edge_lstm.build.train import fit_model, tested, untrained
+from edge_lstm.build.workers import Workers
 from edge_lstm.model import Model
 from edge_lstm.optional import optional_module
 from edge_lstm.search.limits import Cost, Limits
-from edge_lstm.training.job import Job
 from edge_lstm.training.settings import Settings
-from edge_lstm.training.trainer import fit_model, tested, untrained
-from edge_lstm.workers import Workers
 from firmware_ref import EdgeLstmError
 from firmware_ref.cells import CELLS
 

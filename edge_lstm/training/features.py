@@ -8,8 +8,8 @@ from torch import Tensor
 
 from edge_lstm.data.timeline import Steps
 from edge_lstm.engines import quickest_for
-from firmware_ref import ops
-from firmware_ref.graph import Array
+from firmware_ref.ir import ops
+from firmware_ref.ir.graph import Array
 from firmware_ref.network import Network
 
 

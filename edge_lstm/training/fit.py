@@ -16,7 +16,7 @@ from edge_lstm.training.settings import Settings
 from edge_lstm.training.torch_core import State, TorchCore
 from firmware_ref import EdgeLstmError
 from firmware_ref.cells import cell_named
-from firmware_ref.graph import Array
+from firmware_ref.ir.graph import Array
 from firmware_ref.layers import Recurrent
 
 # Hears the update count and the best validation loss so far. It may raise to stop training.

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from edge_lstm.engines.torch_runner import ELEMENTWISE
-from firmware_ref.graph import Array, CellSpan, Value, ancestors
+from firmware_ref.ir.graph import Array, CellSpan, Value, ancestors
 from firmware_ref.network import Trace
 
 State: TypeAlias = dict[Value, Tensor]  # (lanes, size), keyed by the state's value

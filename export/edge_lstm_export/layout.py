@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from firmware_ref.graph import Graph, Value
+from firmware_ref.ir.graph import Graph, Value
 
 
 def interface(graph: Graph) -> tuple[dict[str, Value], dict[str, Value]]:

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import edge_lstm
-from edge_lstm.verification import Reference, c_source, on_board
+from edge_lstm.deploy.verification import Reference, c_source, on_board
 from edge_lstm_export.boards.catalog import board_named
 from edge_lstm_export.boards.emulation import Emulated
 from edge_lstm_export.boards.footprint import predicted_footprint

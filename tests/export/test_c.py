@@ -82,10 +82,10 @@ def test_a_file_of_the_users_is_not_overwritten(tmp_path):
 
 
 def test_an_export_that_differs_is_not_written(tmp_path, monkeypatch):
-    from edge_lstm_export.tflite_graph import write_tflite
+    from edge_lstm_export.tflite.graph import write_tflite
 
     monkeypatch.setattr(
-        "edge_lstm.exporting.write_tflite", lambda _: write_tflite(random_model(seed=1).graph())
+        "edge_lstm.deploy.export.write_tflite", lambda _: write_tflite(random_model(seed=1).graph())
     )
     with pytest.raises(EdgeLstmError, match="differ from the reference"):
         edge_lstm.export(random_model(), "tflite", tmp_path)

@@ -9,16 +9,16 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from edge_lstm.verification import Reference
+from edge_lstm.deploy.verification import Reference
 from edge_lstm_export.c.harness import Harness
 from edge_lstm_export.c.isa import instruction_set
 from edge_lstm_export.c.source import generate
 from edge_lstm_export.c.toolchain import runnable_instruction_sets
-from edge_lstm_export.onnx_graph import write_onnx
-from edge_lstm_export.tflite_graph import write_tflite
-from firmware_ref import ops
+from edge_lstm_export.onnx.graph import write_onnx
+from edge_lstm_export.tflite.graph import write_tflite
 from firmware_ref.cells import CELLS, NARROW
-from firmware_ref.graph import GATE, UNIT, Format, Graph, State
+from firmware_ref.ir import ops
+from firmware_ref.ir.graph import GATE, UNIT, Format, Graph, State
 from tests.export.bochs import differences_on_bochs
 from tests.export.runtimes import RUNTIMES
 from tests.random_models import TASKS, edge_cases, hostile_readings, random_model

@@ -9,9 +9,9 @@ from onnx import TensorProto, helper, numpy_helper
 
 from edge_lstm.engines.onnx import onnx_session
 from edge_lstm.training.torch_core import TorchCore
-from firmware_ref import ops
 from firmware_ref.cells import CELLS
-from firmware_ref.graph import Graph
+from firmware_ref.ir import ops
+from firmware_ref.ir.graph import Graph
 from firmware_ref.stream import NumpyStream
 from firmware_ref.tracing import FEATURE, Tracing
 from tests.random_models import calm_readings, f32, random_layer, random_model

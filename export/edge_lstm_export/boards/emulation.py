@@ -13,7 +13,7 @@ from edge_lstm_export.c.harness import COUNTED, WARM_UP, Harness
 from edge_lstm_export.c.source import Source
 from edge_lstm_export.c.toolchain import MissingToolError, compile_c
 from firmware_ref import EdgeLstmError
-from firmware_ref.graph import Array
+from firmware_ref.ir.graph import Array
 from firmware_ref.stream import NumpyStream
 
 OPTIMISE = ("-std=c99", "-O2", "-ffunction-sections", "-fdata-sections", "-Wl,--gc-sections")

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from edge_lstm_export.boards.catalog import Core
 from edge_lstm_export.c.source import Source
-from firmware_ref.graph import Graph
+from firmware_ref.ir.graph import Graph
 
 _CALL = re.compile(r"\b([sv]f?_[a-z]+\d*|for|memcpy|move) ?\(")
 # The first call of each also brings in a routine or a table.

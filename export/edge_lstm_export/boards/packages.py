@@ -9,8 +9,8 @@ import numpy as np
 from edge_lstm_export.c.memory import round_up
 from edge_lstm_export.c.primitives import templates
 from edge_lstm_export.c.source import Source
-from edge_lstm_export.tflite_graph import operator_names, operators_of
-from firmware_ref.graph import Graph
+from edge_lstm_export.tflite.graph import operator_names, operators_of
+from firmware_ref.ir.graph import Graph
 
 _TEMPLATES = Path(__file__).parent / "templates"
 

@@ -11,10 +11,10 @@ from collections.abc import Mapping
 from edge_lstm_export.c.isa import Lanes
 from edge_lstm_export.c.loops import products_in, weight_bytes_of
 from edge_lstm_export.c.memory import block
-from edge_lstm_export.c.plan import Plan, viewed
 from edge_lstm_export.c.tasks import TaskWriter
 from edge_lstm_export.c.variant import Variant
-from firmware_ref.graph import Graph, State, Value, ancestors
+from edge_lstm_export.plan import Plan, viewed
+from firmware_ref.ir.graph import Graph, State, Value, ancestors
 
 _MOST_STEPS = 16
 _STACK_BYTES = 48 << 10

@@ -9,8 +9,8 @@ import numpy as np
 
 from edge_lstm_export.c.isa import Lanes, Product
 from edge_lstm_export.c.memory import NUMPY_TYPES, Tables, block, plus, round_up
-from firmware_ref import bounds
-from firmware_ref.graph import Array, Value
+from firmware_ref.ir import bounds
+from firmware_ref.ir.graph import Array, Value
 
 _PAIRED_BITS = 8  # a paired sum sits this far up its register
 

@@ -14,7 +14,7 @@ from edge_lstm_export.c.primitives import templates
 from edge_lstm_export.c.source import Source
 from edge_lstm_export.c.toolchain import compile_c
 from firmware_ref import EdgeLstmError
-from firmware_ref.graph import Array
+from firmware_ref.ir.graph import Array
 
 WARM_UP, COUNTED = 16, 64
 _TIME_LIMIT = 1800  # seconds

@@ -10,10 +10,10 @@ import numpy as np
 from edge_lstm_export.c.dense import DensePass, product_for, weight_bytes
 from edge_lstm_export.c.isa import SCALAR, SCALAR_FLOAT, InstructionSet, Lanes
 from edge_lstm_export.c.memory import Buffer, Tables, block, element_type, literal, plus, round_up
-from edge_lstm_export.c.plan import Plan, Task, Use, viewed
-from firmware_ref import arithmetic, ops
-from firmware_ref.bounds import Interval
-from firmware_ref.graph import MASK, Array, Value
+from edge_lstm_export.plan import Plan, Task, Use, viewed
+from firmware_ref.ir import arithmetic, ops
+from firmware_ref.ir.bounds import Interval
+from firmware_ref.ir.graph import MASK, Array, Value
 
 _FEWEST_FOR_VECTORS = 4
 _L1_SHARE = 16 << 10  # bytes of weights that stay in a small L1 beside all else

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from firmware_ref.graph import Array, Graph, Value
+from firmware_ref.ir.graph import Array, Graph, Value
 
 NUMPY_TYPES: dict[str, type[np.generic]] = {
     "int8_t": np.int8,

@@ -12,7 +12,7 @@ import numpy as np
 
 from edge_lstm_export.c.isa import InstructionSet
 from edge_lstm_export.c.memory import initializer
-from firmware_ref.table import SLOPE, TABLE
+from firmware_ref.ir.table import SLOPE, TABLE
 
 _HERE = Path(__file__).parent
 # A header is paragraphs of C, each defining one name.

@@ -12,13 +12,13 @@ import numpy as np
 from edge_lstm_export.c.blocks import blocks_for
 from edge_lstm_export.c.isa import WORKSTATION, InstructionSet
 from edge_lstm_export.c.memory import NUMPY_TYPES, Buffer, Tables, round_up
-from edge_lstm_export.c.plan import Phase, viewed
 from edge_lstm_export.c.primitives import primitives_for, templates
 from edge_lstm_export.c.tasks import TaskWriter
 from edge_lstm_export.c.variant import Variant
-from firmware_ref import arithmetic
+from edge_lstm_export.plan import Phase, viewed
 from firmware_ref.errors import EdgeLstmError
-from firmware_ref.graph import Array, Graph
+from firmware_ref.ir import arithmetic
+from firmware_ref.ir.graph import Array, Graph
 from firmware_ref.stream import NumpyStream
 
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,62}")

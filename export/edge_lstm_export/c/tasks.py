@@ -6,9 +6,9 @@ from edge_lstm_export.c.dense import product_for
 from edge_lstm_export.c.isa import INSTRUCTION_SETS, InstructionSet
 from edge_lstm_export.c.loops import LoopWriter, products_in, spans_of
 from edge_lstm_export.c.memory import Buffer, Tables, block, element_type, round_up
-from edge_lstm_export.c.plan import Plan, Task, viewed
-from firmware_ref import bounds
-from firmware_ref.graph import State, Value
+from edge_lstm_export.plan import Plan, Task, viewed
+from firmware_ref.ir import bounds
+from firmware_ref.ir.graph import State, Value
 
 _WIDEST = max(isa.integers.count for isa in INSTRUCTION_SETS)
 

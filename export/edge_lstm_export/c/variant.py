@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from edge_lstm_export.c.isa import InstructionSet
 from edge_lstm_export.c.memory import Buffer, Names, Tables, round_up
-from edge_lstm_export.c.plan import Phase, Plan, viewed
 from edge_lstm_export.c.tasks import TaskWriter
-from firmware_ref.graph import Graph
+from edge_lstm_export.plan import Phase, Plan, viewed
+from firmware_ref.ir.graph import Graph
 
 
 class Variant(TaskWriter):

@@ -1,0 +1,1 @@
+"""From data, or from a foreign model, to a finished model."""

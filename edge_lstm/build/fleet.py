@@ -1,0 +1,217 @@
+"""Many devices: a model for each, or one that they share."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from edge_lstm.build.job import Columns, Job
+from edge_lstm.build.train import fit_model, tested
+from edge_lstm.build.workers import INLINE, Workers
+from edge_lstm.data.columns import Records
+from edge_lstm.data.log import Log, newest_first, read_log
+from edge_lstm.data.series import Series
+from edge_lstm.data.timeline import LONG_GAP, Cadence
+from edge_lstm.evaluate.comparison import evaluate
+from edge_lstm.model import Model
+from edge_lstm.training.settings import Settings
+from firmware_ref import EdgeLstmError
+
+_LOGS = (".csv", ".tsv", ".txt", ".dat", ".log", ".gz", ".jsonl", ".parquet", ".xlsx", ".ts")
+Devices = dict[str, Callable[[], Job]]  # each is read only when its turn comes
+
+
+@dataclass(frozen=True)
+class Member:
+    name: str
+    status: str  # "trained", "unchanged", "shared", or what went wrong
+    report: dict[str, Any] | None = None
+    path: Path | None = None
+
+
+def devices(data: Any, group_by: str | None, columns: Columns, settings: Settings) -> Devices:
+    if group_by:
+        log = read_log(data, columns.request(settings.task, group_by))
+        keys = log.records.texts[-1]
+        log = replace(
+            log,
+            records=replace(log.records, texts=log.records.texts[:-1]),
+            text_names=log.text_names[:-1],
+        )
+        return {
+            key: partial(_group_job, log, keys, key, columns, settings)
+            for key in sorted(set(keys) - {""})
+        }
+    files = sorted(
+        p
+        for p in Path(data).iterdir()
+        if p.suffix.lower() in _LOGS and not p.name.startswith((".", "~"))
+    )
+    if not files:
+        raise EdgeLstmError(f"{data} holds no logs ({', '.join(_LOGS)})")
+    stems = [path.stem for path in files]
+    return {
+        p.stem if stems.count(p.stem) == 1 else p.name: partial(Job.read, p, columns, settings)
+        for p in files
+    }
+
+
+def _group_job(log: Log, keys: Any, key: str, columns: Columns, settings: Settings) -> Job:
+    own = log.only(keys == key)
+    return Job.of(
+        own.only(slice(None, None, -1)) if newest_first(own.records) else own, columns, settings
+    )
+
+
+def _file_name(device: str) -> str:
+    """Safe on any system, and different for different devices."""
+    safe = re.sub(r"[^A-Za-z0-9_-]+", "_", device)[:80]
+    return safe if safe == device else f"{safe}-{hashlib.sha256(device.encode()).hexdigest()[:8]}"
+
+
+def trained(settings: Settings, job: Job) -> Model:
+    return tested(fit_model(job, settings), job)
+
+
+def searched(settings: Settings, limits: Any, seconds: float, job: Job) -> Model:
+    from edge_lstm.search.study import Search
+
+    with tempfile.TemporaryDirectory() as folder:
+        return Search(job, settings, limits, Path(folder)).run(seconds, INLINE).model
+
+
+def _up_to_date(path: Path, recipe: str) -> Model | None:
+    with suppress(EdgeLstmError):
+        model = Model.load(path)
+        return model if model.training.get("recipe") == recipe else None
+    return None
+
+
+def _recipe(job: Job, make: partial[Model]) -> str:
+    return hashlib.sha256(f"{job.fingerprint}{make.func.__name__}{make.args}".encode()).hexdigest()[
+        :32
+    ]
+
+
+def _saved(model: Model, recipe: str, path: Path) -> Model:
+    model = replace(model, training={**model.training, "recipe": recipe})
+    model.save(path)
+    return model
+
+
+def one_each(
+    fleet: Devices, make: partial[Model], folder: Path, workers: Workers
+) -> Iterator[Member]:
+    """Yields each device as it is settled. A device that fails does not stop the others."""
+    settled: list[Member] = []
+    folded = [name.lower() for name in fleet]
+
+    def work() -> Iterator[tuple[tuple[str, str, Path], Callable[[], Model]]]:
+        for name, read in fleet.items():
+            twinned = folded.count(name.lower()) > 1  # some file systems ignore case
+            path = folder / f"{_file_name(name + ' ' * twinned)}.elstm"
+            try:
+                job = read()
+            except EdgeLstmError as error:
+                settled.append(Member(name, str(error)))
+                continue
+            if model := _up_to_date(path, recipe := _recipe(job, make)):
+                settled.append(Member(name, "unchanged", model.training["results"], path))
+            else:
+                yield (name, recipe, path), partial(make, job)
+
+    for (name, recipe, path), future in workers.run(work()):
+        if error := future.exception():
+            settled.append(Member(name, str(error).partition("\n")[0] or type(error).__name__))
+        else:
+            settled.append(
+                Member(
+                    name, "trained", _saved(future.result(), recipe, path).training["results"], path
+                )
+            )
+        yield from settled
+        settled.clear()
+    yield from settled
+
+
+def one_for_all(
+    fleet: Devices,
+    make: partial[Model],
+    settings: Settings,
+    path: Path,
+    run: Callable[[Job], Model],
+) -> Iterator[Member]:
+    """`make` says what is being made, and `run` makes it."""
+    jobs: dict[str, Job] = {}
+    for name, read in fleet.items():
+        try:
+            job = read()
+            if (wanted := next(iter(jobs.values()), job).series.log.names) != job.series.log.names:
+                raise EdgeLstmError(f"its columns are not those of the others: {', '.join(wanted)}")
+            jobs[name] = job
+        except EdgeLstmError as error:
+            yield Member(name, str(error))
+    if not jobs:
+        return
+    joint, cadence = _joined(list(jobs.values()), settings)
+    if not (model := _up_to_date(path, recipe := _recipe(joint, make))):
+        model = run(joint)
+        model = _saved(
+            replace(model, training={**model.training, "cadence": vars(cadence)}), recipe, path
+        )
+    for name, job in jobs.items():
+        series = replace(job.series, cadence=cadence, markers=model.network.scaling.missing_marker)
+        rows = settings.boundaries(series.rows)[1]
+        seen = {"rows": rows, "fingerprint": series.fingerprint(rows)}
+        own = replace(model, training={**model.training, "seen": seen})
+        yield Member(
+            name,
+            "shared",
+            model.training["results"] if series.by_sequence else evaluate(own, series).report,
+            path,
+        )
+
+
+def _joined(jobs: list[Job], settings: Settings) -> tuple[Job, Cadence]:
+    """All training parts, then all validation parts, then all test parts, with resets between."""
+    first = jobs[0]
+    cadence = sorted((job.series.cadence for job in jobs), key=lambda c: c.period)[len(jobs) // 2]
+    classes = tuple(sorted({name for job in jobs for name in job.classes}))
+    if first.series.by_sequence:
+        logs = (job.series.log.records for job in jobs)
+        records = Records.joined(
+            [replace(r, texts=(r.texts[0], f"{k}/" + r.texts[-1])) for k, r in enumerate(logs)]
+        )
+        series = replace(first.series, log=replace(first.series.log, records=records))
+        return replace(first, series=series, classes=classes), cadence
+
+    pieces, sizes, clock = [], [0, 0, 0], 0.0
+    for part in range(3):
+        for job in jobs:
+            edges = 0, *settings.boundaries(job.series.rows), job.series.rows
+            records = job.series.log.records[edges[part] : edges[part + 1]]
+            ticks = np.ones(len(records))
+            if records.seconds is not None and cadence.period:
+                ticks = np.diff(records.seconds, prepend=np.nan) / cadence.period
+            seconds = clock + np.cumsum(np.nan_to_num(ticks, nan=1))
+            clock = seconds[-1:].sum() + 2 * LONG_GAP if len(seconds) else clock
+            pieces.append(replace(records, seconds=seconds))
+            sizes[part] += len(records)
+    markers = np.fmax.reduce([job.series.markers for job in jobs])
+    series = Series(
+        replace(first.series.log, records=Records.joined(pieces)),
+        Cadence(1.0, cadence.fill),
+        markers,
+    )
+    return replace(
+        first, series=series, classes=classes, split=(sizes[0], sizes[1], sizes[2])
+    ), cadence

@@ -1,0 +1,291 @@
+"""From a model that was trained elsewhere, and some of its data, to an int8 model."""
+
+from __future__ import annotations
+
+import copy
+import logging
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from edge_lstm.build.assembly import Known, finish, over_budget
+from edge_lstm.build.importing.assembly import Scaler, in_raw_units, matched
+from edge_lstm.build.importing.blueprint import MAX_FILE_BYTES, Blueprint, floats, refuse
+from edge_lstm.build.job import FEWEST_ROWS, Names, as_names
+from edge_lstm.data import names
+from edge_lstm.data.columns import Request
+from edge_lstm.data.log import read_log
+from edge_lstm.data.options import ReadOptions
+from edge_lstm.data.series import Series
+from edge_lstm.data.statistics import filled
+from edge_lstm.model import Model
+from edge_lstm.optional import needing
+from edge_lstm.training.settings import Settings
+from firmware_ref import EdgeLstmError
+from firmware_ref.files import PathLike
+from firmware_ref.heads.classifier import Classifier
+from firmware_ref.heads.forecast import Readout
+from firmware_ref.layers import Dense
+from firmware_ref.network import MAX_WINDOW, Network
+
+_USUAL_WINDOW = 30
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class ImportOptions:
+    inputs: Names = None  # in the order that the model takes them
+    target: Names = None  # the inputs whose next readings it predicts
+    scaler: Any = None  # scikit-learn's, or a pair of a mean and a scale
+    target_scaler: Any = None  # by default, the targets' columns of `scaler`
+    window: int | None = None  # 0 to stream; by default, what the source says
+    fine_tune: bool = False  # teach a streaming copy to answer as the windows do
+    task: str = Settings.task
+    classes: Sequence[str] = ()
+    false_alarm_rate: float = Settings.false_alarm_rate
+    max_loss: float = Settings.max_loss
+    read: ReadOptions = field(default_factory=ReadOptions)
+
+
+def from_torch(module: Any, data: Any, **options: Any) -> Model:
+    """`data` holds raw readings: (time, features), or (windows, time, features).
+
+    `options` are the fields of `ImportOptions`.
+    """
+    with needing("torch", "importing a torch model"):
+        from edge_lstm.build.importing.torch_module import read_module
+    return _imported(lambda features: read_module(module, features), data, ImportOptions(**options))
+
+
+def import_model(
+    file: PathLike,
+    data: Any,
+    *,
+    weights: PathLike | None = None,
+    arguments: Mapping[str, Any] | None = None,
+    activation: str | None = None,
+    **options: Any,
+) -> Model:
+    """`file` is ONNX, Keras or torch weights; or `model.py:Class`, to be given `weights`."""
+    own_class = re.fullmatch(r".+\.py:\w+", str(file))
+    if own_class and weights is None:
+        raise EdgeLstmError(f"{file} needs its trained weights: give --weights")
+    path = Path(weights if own_class and weights else file)
+    if not path.is_file() or path.stat().st_size > MAX_FILE_BYTES:
+        raise EdgeLstmError(
+            f"{path} is missing, or larger than {MAX_FILE_BYTES >> 20} MB, the limit"
+        )
+
+    def read(features: int) -> Blueprint:
+        if path.suffix.lower() == ".onnx":
+            with needing("onnx", "importing ONNX"):
+                from edge_lstm.build.importing.onnx_file import read_onnx
+            return read_onnx(path, features)
+        if path.suffix.lower() in (".keras", ".h5", ".hdf5"):
+            from edge_lstm.build.importing.keras_file import read_keras
+
+            return read_keras(path)
+        with needing("torch", "importing a torch model"):
+            from edge_lstm.build.importing import state_dict, torch_module
+        if own_class:
+            return torch_module.read_module(
+                state_dict.build_module(str(file), path, arguments or {}), features
+            )
+        return state_dict.read_state_dict(path, features, activation)
+
+    return replace(_imported(read, data, ImportOptions(**options)), name=path.stem)
+
+
+def _series(data: Any, options: ImportOptions) -> tuple[Series, int | None]:
+    """And the length of the windows, if the data comes as windows."""
+    length = data.shape[1] if getattr(data, "ndim", 0) == 3 else None
+    data = (floats(data), [""] * len(data)) if length else data
+    series = Series.for_training(
+        read_log(data, Request(as_names(options.inputs), (), options.read)), options.read
+    )
+    # The original saw rows as they came, so short gaps are not filled in.
+    series = (
+        series.as_sequences()
+        if series.log.text_names
+        else replace(series, cadence=replace(series.cadence, fill=False))
+    )
+    if series.rows < FEWEST_ROWS:
+        raise EdgeLstmError(
+            f"too few rows: there are {series.rows}, and calibration needs {FEWEST_ROWS} or more"
+        )
+    for name in np.array(series.log.names)[np.isnan(series.truth).all(axis=0)]:
+        raise EdgeLstmError(f"the column {str(name)!r} has no readings")
+    return series, length
+
+
+def _imported(read: Callable[[int], Blueprint], data: Any, options: ImportOptions) -> Model:
+    settings = Settings(
+        options.task, false_alarm_rate=options.false_alarm_rate, max_loss=options.max_loss
+    )
+    series, length = _series(data, options)
+    try:
+        blueprint = read(len(series.log.names))
+        blueprint.check()
+        fits = blueprint.inputs == len(series.log.names)
+    except EdgeLstmError:
+        if options.inputs or not options.target:
+            raise
+        fits = False
+    if not fits and not options.inputs and options.target:  # then the targets are all that it reads
+        return _imported(read, data, replace(options, inputs=options.target))
+    if not fits:
+        raise EdgeLstmError(
+            f"the model takes {blueprint.inputs} input(s), but the data has "
+            f"{names.listed(series.log.names)}; choose with --inputs, in the model's order"
+        )
+    for note in (*series.summary(), *blueprint.notes):
+        _log.log(logging.WARNING if "assumed" in note else logging.INFO, note)
+
+    window = next((n for n in (options.window, blueprint.window, length) if n is not None), None)
+    if window and not 1 <= window <= MAX_WINDOW:
+        raise EdgeLstmError(f"a window has 1 to {MAX_WINDOW:,} readings, not {window}; 0 streams")
+    scaler = Scaler.of(options.scaler, blueprint.inputs)
+    network = in_raw_units(blueprint, scaler, series.truth, series.markers)
+    if blueprint.runners:
+        network, checked = matched(network, blueprint, scaler, filled(series.truth), window)
+        _log.info(checked)
+    network = _with_output(replace(network, window=window or 0), blueprint, series, scaler, options)
+
+    steps = len(series.steps)
+    known = Known.first(series, max(steps * 3 // 4, 2), steps)
+    if window is None:
+        loss = _streaming_loss(replace(network, window=_USUAL_WINDOW), network, known)
+        _log.warning(
+            "the source does not say whether it was trained on windows, so it will stream; if it "
+            "was, give the length with --window (against windows of %d, %s)", _USUAL_WINDOW, loss,
+        )  # fmt: skip
+    elif window:
+        network = _chosen_mode(network, known, settings, options.fine_tune)
+    model = finish(network, known, settings, {"time": options.read.time})
+    _log.info("quantized with %(method)s", model.training["quantization"])
+    if warning := over_budget(model):
+        _log.warning(warning)
+    return model
+
+
+def _with_output(
+    network: Network, blueprint: Blueprint, series: Series, scaler: Scaler, options: ImportOptions
+) -> Network:
+    if options.task == "classify" or blueprint.ending == "log_softmax":
+        return _as_classifier(network, blueprint, options.classes)
+    output, last, count = network.output, blueprint.layers[-1], blueprint.outputs
+    assert isinstance(output, Readout)
+    if blueprint.ending:
+        if options.task == "anomaly":
+            raise EdgeLstmError(
+                "a model that ends in softmax predicts no readings, so it cannot be a detector"
+            )
+        return replace(network, output=replace(output, softmax=True))
+
+    inputs = series.log.names
+    targets = tuple(names.position_of(name, inputs) for name in as_names(options.target))
+    if (
+        not targets
+        and isinstance(last, Dense)
+        and last.activation != "sigmoid"
+        and len(inputs) in (1, count)
+    ):
+        targets = tuple(range(len(inputs)))
+        _log.info("taking its output as the next reading(s) of %s", ", ".join(inputs))
+    if targets and count != len(targets) and len(targets) > 1:
+        raise EdgeLstmError(
+            f"the model gives {count} value(s), which do not fit {len(targets)} targets"
+        )
+    if not targets and options.task == "anomaly":
+        raise EdgeLstmError("a detector must know which inputs the model predicts; give --target")
+    if targets:
+        output = replace(
+            output,
+            labels=tuple(inputs[k] for k in targets),
+            targets=targets,
+            horizon=count // len(targets),
+        )
+    own = (scaler.mean[list(targets)], scaler.scale[list(targets)]) if targets else None
+    if options.target_scaler is None and options.scaler is not None and not targets:
+        _log.warning(
+            "the output stays in the model's own units; give --target or its scaler to convert it"
+        )
+    back = Scaler.of(
+        own if options.target_scaler is None else options.target_scaler, len(output.labels)
+    )
+    mean, scale = back.mean.repeat(output.horizon), back.scale.repeat(output.horizon)
+    return replace(
+        network,
+        output=replace(output, gain=floats(scale), offset=floats(output.offset * scale + mean)),
+    )
+
+
+def _as_classifier(network: Network, blueprint: Blueprint, classes: Sequence[str]) -> Network:
+    *layers, head = network.layers
+    if (
+        not isinstance(head, Dense)
+        or not head.weights
+        or getattr(network.output, "added_features", False)
+    ):
+        refuse("a classifier that does not end in a dense layer")
+    if blueprint.outputs == 1 and head.activation in ("linear", "sigmoid"):  # one logit: no, or yes
+        head = Dense(
+            {name: np.concatenate([0 * array, array]) for name, array in head.weights.items()}
+        )
+    elif head.activation == "sigmoid":
+        refuse("a classifier with a sigmoid for each of several labels")
+    count = len(head.weights["bias"])
+    if classes and len(set(classes)) != count:
+        raise EdgeLstmError(f"the model has {count} classes, but {len(set(classes))} were named")
+    return replace(
+        network, layers=(*layers, head), output=Classifier(tuple(map(str, classes or range(count))))
+    )
+
+
+def _streaming_loss(windowed: Network, streaming: Network, known: Known) -> str:
+    before, after = (network.trace().graph for network in (windowed, streaming))
+    if isinstance(windowed.output, Classifier):
+        return (
+            f"{np.mean(known.results(before)[:, -1] != known.results(after)[:, -1]):.1%} "
+            "of labels change"
+        )
+    if windowed.output.targets:
+        was, now = (
+            np.sqrt(np.nanmean(known.errors(graph, windowed) ** 2)) for graph in (before, after)
+        )
+        return f"RMSE on your data goes from {was:.4g} to {now:.4g}, {now / was - 1:+.1%}"
+    wanted = known.results(before)
+    moved = np.sqrt(np.mean((known.results(after) - wanted) ** 2)) / (np.ptp(wanted) or 1)
+    return f"its output moves by {moved:.1%} of its range"
+
+
+def _chosen_mode(windowed: Network, known: Known, settings: Settings, fine_tune: bool) -> Network:
+    streaming = replace(copy.deepcopy(windowed), window=0)
+    saving = f"streaming takes about 1/{windowed.window} of the work"
+    if not fine_tune:
+        loss = _streaming_loss(windowed, streaming, known)
+        _log.info(
+            "keeping windows of %d; %s, but %s (choose it with --window 0, or --fine-tune)",
+            windowed.window,
+            saving,
+            loss,
+        )
+        return windowed
+    with needing("torch", "fine-tuning"):
+        from edge_lstm.training.distillation import imitate
+    imitate(
+        streaming,
+        windowed,
+        streaming.parameters(),
+        known.steps.between(0, int(known.checked[0])),
+        settings,
+        rounding=False,
+    )
+    _log.info(
+        "fine-tuned to stream: %s, and %s", saving, _streaming_loss(windowed, streaming, known)
+    )
+    return streaming

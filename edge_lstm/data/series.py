@@ -1,0 +1,121 @@
+"""A log as the model sees it: evenly spaced steps, and what is true at each."""
+
+from __future__ import annotations
+
+import hashlib
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from edge_lstm.data import names
+from edge_lstm.data.columns import Request
+from edge_lstm.data.log import Log, read_log
+from edge_lstm.data.markers import find_markers, without_markers
+from edge_lstm.data.options import ReadOptions
+from edge_lstm.data.timeline import Cadence, Steps, Timeline, describe
+from edge_lstm.engines import quickest_for
+from firmware_ref import Model
+from firmware_ref.ir.graph import Array, Graph
+
+
+def cadence_of(model: Model) -> Cadence:
+    return Cadence(**model.training.get("cadence", {}))
+
+
+def options_for(model: Model, options: ReadOptions) -> ReadOptions:
+    """A model remembers which clock it was trained by, if the user had to say."""
+    return replace(options, time=options.time or model.training.get("time"))
+
+
+def sequence_column(model: Model) -> Any:
+    """A pattern, since data without the column is simply one stream."""
+    return (
+        names.exactly(model.training["sequence"])
+        if model.training.get("sequence")
+        else names.SEQUENCE
+    )
+
+
+@dataclass(frozen=True)
+class Series:
+    log: Log
+    cadence: Cadence
+    markers: Array
+    by_sequence: bool = False
+
+    @classmethod
+    def for_training(cls, log: Log, options: ReadOptions) -> Series:
+        markers = find_markers(log.records.values)
+        if options.missing is not None:
+            markers[:] = options.missing
+        return cls(log, Cadence.of(log.records), markers)
+
+    @classmethod
+    def for_model(
+        cls, model: Model, data: Any, options: ReadOptions, texts: tuple[Any, ...] = ()
+    ) -> Series:
+        request = Request(model.inputs, texts, options_for(model, options))
+        log = read_log(data, request)
+        return cls(log, cadence_of(model), model.network.scaling.missing_marker)
+
+    def as_sequences(self) -> Series:
+        """If the log's last text column has ids, each id's rows together as a run of their own."""
+        if self.log.text_names[-1] is None:
+            return self
+        _, first, which = np.unique(
+            self.log.records.texts[-1], return_index=True, return_inverse=True
+        )
+        log = self.log.only(np.argsort(first[which], kind="stable"))
+        return replace(self, log=log, cadence=Cadence(), by_sequence=True)
+
+    @property
+    def rows(self) -> int:
+        return len(self.log.records)
+
+    @cached_property
+    def steps(self) -> Steps:
+        return Timeline(self.cadence, self.by_sequence).steps(self.log.records)
+
+    @cached_property
+    def truth(self) -> Array:
+        """(steps, inputs), NaN wherever nothing was measured."""
+        return without_markers(self.steps.readings, self.markers)
+
+    @cached_property
+    def segment_of_step(self) -> Array:
+        return np.searchsorted(self.steps.resets, np.arange(len(self.steps)), side="right")
+
+    def step_of(self, row: int) -> int:
+        return int(self.steps.of_row[row]) if row < self.rows else len(self.steps)
+
+    def replay(self, graph: Graph, start: int = 0, end: int | None = None) -> Array:
+        steps = self.steps.between(start, len(self.steps) if end is None else end)
+        return steps.replay(quickest_for(graph, len(steps)))
+
+    def future(self, steps: Array, targets: tuple[int, ...], horizon: int, end: int) -> Array:
+        """What followed each of `steps`: (..., targets * horizon), NaN past `end` or a reset."""
+        ahead = steps[..., None] + np.arange(1, horizon + 1)
+        clipped = np.minimum(ahead, end - 1)
+        same = self.segment_of_step[clipped] == self.segment_of_step[steps][..., None]
+        truth = self.truth[clipped[..., None], np.array(targets)]
+        truth[~(same & (ahead < end))] = np.nan
+        return np.asarray(truth.swapaxes(-1, -2).reshape(*steps.shape, -1))
+
+    def fingerprint(self, rows: int) -> str:
+        """Recognises the same readings again, however the file was saved."""
+        values = without_markers(self.log.records.values[:rows], self.markers)
+        return hashlib.sha256(np.nan_to_num(values + 0, nan=np.inf).tobytes()).hexdigest()[:32]
+
+    def summary(self) -> list[str]:
+        lines = [f"{self.rows:,} rows of {', '.join(self.log.names)}", *self.log.notes]
+        runs = f"{len(self.steps.resets):,} sequences"
+        lines.append(runs if self.by_sequence else describe(self.cadence, self.steps))
+        values = self.log.records.values
+        absent = np.isnan(without_markers(values, self.markers)).sum(axis=0)
+        for name, count, marker in zip(self.log.names, absent, self.markers, strict=True):
+            if count:
+                cause = "" if np.isnan(marker) else f", counting {marker:g} as missing"
+                lines.append(f"{count:,} missing in {name}{cause}")
+        return lines

@@ -1,0 +1,1 @@
+"""Writing exports, and checking them against the reference."""

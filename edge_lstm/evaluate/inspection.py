@@ -1,0 +1,81 @@
+"""What a model is made of, and what a step costs."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from edge_lstm.data.options import ReadOptions
+from edge_lstm.data.series import Series
+from edge_lstm.deploy.verification import multiply_adds
+from edge_lstm.evaluate import influence, synthetic
+from firmware_ref import Model
+from firmware_ref.heads.detector import Detector
+from firmware_ref.ir.arithmetic import conversion_factor
+from firmware_ref.ir.graph import Graph
+
+
+def _bytes(graph: Graph) -> dict[str, int]:
+    state = sum(
+        s.before.rows * s.before.size * (s.before.format.bits // 8 if graph.integer else 4)
+        for s in graph.states
+    )
+    weights = sum(a.nbytes for v in graph.values if v.op == "dense" for a in v.arrays.values())
+    return {"weights": weights, "state": state}
+
+
+def _features(model: Model) -> list[dict[str, Any]]:
+    """What the integer-only C entry takes: round((value - offset) * gain)."""
+    scaling, graph = model.network.scaling, model.graph()
+    offsets = {"change": scaling.drift, "level": scaling.centre}
+    described = [
+        {
+            "input": model.inputs[k],
+            "value": f.meaning,
+            "offset": float(offsets.get(f.meaning, 0 * scaling.drift)[k]),
+        }
+        for f in model.network.trace().converted
+        for k in f.inputs
+    ]
+    gains = conversion_factor(
+        graph, next(value for value in graph.values if value.op == "quantize")
+    )
+    return [entry | {"gain": float(gain)} for entry, gain in zip(described, gains, strict=True)]
+
+
+def inspect(
+    model: Model, data: Any = None, *, with_memory: bool = False, read: ReadOptions | None = None
+) -> dict[str, Any]:
+    network, graph = model.network, model.graph()
+    report: dict[str, Any] = {
+        "task": model.task,
+        "inputs": list(model.inputs),
+        "outputs": list(model.outputs),
+        "layers": [
+            {"layer": str(layer), "parameters": sum(array.size for array in layer.weights.values())}
+            for layer in network.layers
+        ],
+        "parameters": sum(array.size for array in network.parameters()),
+        "multiply_adds_per_step": multiply_adds(graph),
+        "bytes": {"int8": _bytes(graph), "float32": _bytes(model.graph("float32"))},
+        "state": {state.name: list(state.before.shape) for state in graph.states},
+        "features": _features(model),
+        "window": network.window,
+        "season": getattr(network.predictor, "season", 0),
+        "period_seconds": model.training.get("cadence", {}).get("period"),
+        "missing_markers": {
+            name: float(marker)
+            for name, marker in zip(model.inputs, network.scaling.missing_marker, strict=True)
+            if not np.isnan(marker)
+        },
+        "threshold": network.output.threshold if isinstance(network.output, Detector) else None,
+        "warm_up_steps": model.training.get("warm_up"),
+        "quantization": model.training.get("quantization"),
+    }
+    if with_memory:
+        readings = synthetic.plausible_readings(model, 4000)
+        if data is not None:
+            readings = Series.for_model(model, data, read or ReadOptions()).steps.readings
+        report["memory"] = influence.influence(model, readings)
+    return report

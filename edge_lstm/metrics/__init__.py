@@ -1,1 +1,0 @@
-"""Scoring results against the truth, and int8 against float."""

@@ -1,0 +1,1 @@
+"""Raising an alarm on readings that are not normal."""

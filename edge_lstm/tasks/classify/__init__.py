@@ -1,0 +1,1 @@
+"""Labelling a stream or a sequence."""

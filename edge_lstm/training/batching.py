@@ -1,0 +1,68 @@
+"""Cutting a series into batches the way the model will run: state carried, a step per reading."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from edge_lstm.data.timeline import Steps
+from firmware_ref.ir.graph import Array
+
+LANES = 32
+CHUNK = 48  # steps through which the gradient flows back
+_RESTART = 0.08  # chance per chunk, so that the model also learns to start from a reset
+_WARM_UP = 200
+_MOST_SCORED = 1 << 14
+
+
+@dataclass(frozen=True)
+class Batch:
+    steps: Array  # (time, lanes)
+    scored: Array  # (time, lanes)
+    fresh: Array  # the lanes that start from zero state
+
+
+class Lanes:
+    """Readers that each walk on through the series from a random place."""
+
+    def __init__(self, segments: Iterable[slice], rng: np.random.Generator) -> None:
+        self._ends = np.array([segment.stop for segment in segments])
+        self._rng = rng
+        self._position = np.zeros(LANES, int)
+        self._end = np.zeros(LANES, int)
+
+    def next(self) -> Batch:
+        fresh = (self._position >= self._end) | (self._rng.random(LANES) < _RESTART)
+        # Starting before step 0 would be possible elsewhere, so step 0 stands in for those starts.
+        lead = min(CHUNK, self._ends[-1] // 8)
+        starts = self._rng.integers(-lead, self._ends[-1], fresh.sum()).clip(0)
+        self._position[fresh] = starts
+        self._end[fresh] = self._ends[np.searchsorted(self._ends, starts, side="right")]
+        steps = self._position + np.arange(CHUNK)[:, None]
+        self._position += CHUNK
+        return Batch(np.minimum(steps, self._end - 1), steps < self._end, fresh)
+
+
+def covering(segments: Iterable[slice], start: int, end: int) -> Batch:
+    """Steps `start` to `end` side by side, each stretch after a warm-up; a sample if very many."""
+    length = int(np.clip((end - start) // 8, 64, 512))
+    stretches = [
+        (max(first - _WARM_UP, segment.start), first, min(first + length, segment.stop, end))
+        for segment in segments
+        for first in range(max(segment.start, start), min(segment.stop, end), length)
+    ]
+    begin, first, last = np.array(stretches[:: len(stretches) * length // _MOST_SCORED + 1]).T
+    steps = begin + np.arange((last - begin).max())[:, None]
+    scored = (steps >= first) & (steps < last)
+    return Batch(np.minimum(steps, last - 1), scored, np.ones(len(begin), bool))
+
+
+def windows(steps: Steps, length: int, rng: np.random.Generator, count: int = 2 * LANES) -> Batch:
+    """Random windows, each from zero state and scored only at its end."""
+    last = rng.integers(0, len(steps), count)
+    starts = np.array([segment.start for segment in steps.segments()])
+    first = np.maximum(last - length + 1, starts[np.searchsorted(starts, last, side="right") - 1])
+    positions = first + np.arange(length)[:, None]
+    return Batch(np.minimum(positions, last), positions == last, np.ones(count, bool))

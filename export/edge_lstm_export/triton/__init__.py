@@ -1,0 +1,1 @@
+"""The Triton back end, for many streams on a GPU."""

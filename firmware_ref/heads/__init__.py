@@ -1,0 +1,1 @@
+"""Heads: what turns the last layer's output into a task's result."""
