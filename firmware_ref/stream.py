@@ -13,6 +13,7 @@ from firmware_ref.errors import EdgeLstmError
 from firmware_ref.files import PathLike, reading_archive, write_archive
 from firmware_ref.ir.arithmetic import Kernel, kernel
 from firmware_ref.ir.graph import Array, Graph, Value
+from firmware_ref.ir.op import Op
 
 
 class Stream(ABC):
@@ -128,7 +129,7 @@ class NumpyStream(Stream):
         self._slot = slot = {value: number for number, value in enumerate(graph.values)}
         self._slots: list[Any] = [None] * len(slot)
         for value in graph.values:
-            if value.op == "constant":
+            if value.op == Op.CONSTANT:
                 self._slots[slot[value]] = _working(value.arrays["values"])
         self._program = [
             (slot[value], kernel(graph, value), [slot[source] for source in value.inputs])

@@ -23,6 +23,7 @@ from edge_lstm_export.c.source import Source, generate
 from edge_lstm_export.c.toolchain import MissingToolError, runnable_instruction_sets
 from firmware_ref import EdgeLstmError, Model, Stream
 from firmware_ref.ir.graph import Array, Graph
+from firmware_ref.ir.op import Op
 from firmware_ref.stream import NumpyStream
 
 SELF_TEST_STEPS = 8
@@ -31,7 +32,7 @@ _FLOAT_TOLERANCE = 1e-3  # of the result's range
 
 
 def multiply_adds(graph: Graph) -> int:
-    return sum(v.rows * v.arrays["weights"].size for v in graph.values if v.op == "dense")
+    return sum(v.rows * v.arrays["weights"].size for v in graph.values if v.op == Op.DENSE)
 
 
 def check_readings(

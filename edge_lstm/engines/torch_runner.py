@@ -6,7 +6,6 @@ import importlib.util
 import os
 import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -14,24 +13,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from edge_lstm.engines.torch_ops import torch_kernel
 from edge_lstm_export.triton.kernel import STREAMS_PER_PROGRAM, TritonSource
-from firmware_ref.ir import arithmetic, ops
 from firmware_ref.ir.graph import Array, Graph, Value
-
-ELEMENTWISE: dict[str, Callable[..., Tensor]] = {
-    "add": torch.add,
-    "sub": torch.sub,
-    "mul": torch.mul,
-    "div": torch.div,
-    "maximum": torch.maximum,
-    "minimum": torch.minimum,
-    "sigmoid": torch.sigmoid,
-    "tanh": torch.tanh,
-    "equal": torch.eq,
-    "select": torch.where,
-    "below": lambda x, limit: x.abs() < limit,
-    "concat": lambda *parts: torch.cat(parts, -1),
-}
+from firmware_ref.ir.op import Op
 
 
 class Runner(ABC):
@@ -58,9 +43,19 @@ class EagerRunner(Runner):
     def __init__(self, graph: Graph, count: int) -> None:
         super().__init__(graph, count)
         self._kernels = {
-            v: self._kernel(v) for v in graph.values if v.op not in ("readings", "state")
+            value: torch_kernel(graph, value, self._arrays(value))
+            for value in graph.values
+            if value.inputs
+        }
+        self._constants = {
+            value: self._zeros(value) + self.tensor(value.arrays["values"])
+            for value in graph.values
+            if value.op == Op.CONSTANT
         }
         self._state = [self._zeros(state.before) for state in graph.states]
+
+    def _arrays(self, value: Value) -> dict[str, Tensor]:
+        return {name: self.tensor(array) for name, array in value.arrays.items()}
 
     def _zeros(self, value: Value) -> Tensor:
         dtype = torch.int32 if self.graph.is_integer(value) else torch.float32
@@ -73,73 +68,12 @@ class EagerRunner(Runner):
         graph, results = self.graph, self._results(readings)
         for time in range(readings.shape[1]):
             known = dict(zip((s.before for s in graph.states), self._state, strict=True))
-            known[graph.readings] = readings[:, time, None]
+            known |= {graph.readings: readings[:, time, None], **self._constants}
             for value, compute in self._kernels.items():
                 known[value] = compute(*(known[source] for source in value.inputs))
             results[:, time] = known[graph.result][:, 0]
             self._state = [known[state.after].clone() for state in graph.states]
         return results
-
-    def _kernel(self, value: Value) -> Callable[..., Tensor]:
-        graph, integer = self.graph, self.graph.is_integer(value)
-        arrays = {name: self.tensor(array) for name, array in value.arrays.items()}
-        match value.op:
-            case "constant":
-                constant = (arrays["values"].int() if integer else arrays["values"]).expand(
-                    self.count, 1, -1
-                )
-                return lambda: constant
-            case "slice":
-                return lambda x: x[..., value.start : value.start + value.size]
-            case "take":
-                return lambda x: x[..., arrays["indices"]]
-            case "spread":
-                return lambda x: x.expand(-1, -1, value.size)
-            case "oldest":
-                return lambda x: x[:, :1]
-            case "retire":
-                return lambda x: torch.cat([x[:, 1:], torch.zeros_like(x[:, :1])], 1)
-            case "step":
-                return lambda x: (x > 0).to(x.dtype) * (ops.step_height(value) if integer else 1)
-            case "quantize":
-                factor, ends = (
-                    self.tensor(arithmetic.conversion_factor(graph, value)),
-                    arithmetic.clamp_range(graph, value),
-                )
-                return lambda x: (
-                    (x * factor).clamp(*ends).round().int()
-                    if integer
-                    else (x * factor).clamp(*ends)
-                )
-            case "dequantize":
-                factor = self.tensor(arithmetic.conversion_factor(graph, value))
-                return lambda x: x.float() * factor
-            case "dense" if not integer:
-                return lambda x: torch.nn.functional.linear(x, arrays["weights"], arrays["bias"])
-        return self._integer_kernel(value, arrays) if integer else ELEMENTWISE[value.op]
-
-    def _integer_kernel(self, value: Value, arrays: dict[str, Tensor]) -> Callable[..., Tensor]:
-        exact = ELEMENTWISE.get(value.op)
-        if value.op in ("sigmoid", "tanh"):
-            table = self.tensor(arithmetic.kernel(self.graph, value)(np.arange(1 << 16)))
-            return lambda x: table[x]
-        if value.op == "mul":
-            shift = ops.mul_shift(value)
-
-            def exact(a: Tensor, b: Tensor) -> Tensor:
-                return (a * b + (a * b).sign() + (1 << (shift - 1))) >> shift
-
-        if value.op == "dense":
-            weights, shifts = arrays["weights"].double().T, arrays["shift"].int()
-
-            def exact(
-                x: Tensor,
-            ) -> Tensor:  # CUDA has no int32 product; doubles hold these sums exactly
-                total = (x.double() @ weights).int() + arrays["bias"]
-                return (total * arrays["multiplier"] + (1 << (shifts - 1))) >> shifts
-
-        assert exact is not None
-        return lambda *inputs: exact(*inputs).clamp(value.format.lowest, value.format.highest)
 
 
 class FusedRunner(Runner):

@@ -14,6 +14,7 @@ from firmware_ref import Model
 from firmware_ref.heads.detector import Detector
 from firmware_ref.ir.arithmetic import conversion_factor
 from firmware_ref.ir.graph import Graph
+from firmware_ref.ir.op import Op
 
 
 def _bytes(graph: Graph) -> dict[str, int]:
@@ -21,7 +22,7 @@ def _bytes(graph: Graph) -> dict[str, int]:
         s.before.rows * s.before.size * (s.before.format.bits // 8 if graph.integer else 4)
         for s in graph.states
     )
-    weights = sum(a.nbytes for v in graph.values if v.op == "dense" for a in v.arrays.values())
+    weights = sum(a.nbytes for v in graph.values if v.op == Op.DENSE for a in v.arrays.values())
     return {"weights": weights, "state": state}
 
 
@@ -39,7 +40,7 @@ def _features(model: Model) -> list[dict[str, Any]]:
         for k in f.inputs
     ]
     gains = conversion_factor(
-        graph, next(value for value in graph.values if value.op == "quantize")
+        graph, next(value for value in graph.values if value.op == Op.QUANTIZE)
     )
     return [entry | {"gain": float(gain)} for entry, gain in zip(described, gains, strict=True)]
 

@@ -10,6 +10,7 @@ import numpy as np
 from firmware_ref import EdgeLstmError
 from firmware_ref.ir import bounds
 from firmware_ref.ir.graph import Array, Format, Graph, Value
+from firmware_ref.ir.op import Op
 
 _DAMPING = 0.01
 
@@ -52,11 +53,11 @@ def integer_graph(
     """
 
     def rounded(value: Value) -> Value:
-        if value.op == "constant" and value.format.fixed:
+        if value.op == Op.CONSTANT and value.format.fixed:
             return replace(
                 value, arrays={"values": round_constant(value.arrays["values"], value.format)}
             )
-        if value.op == "dense":
+        if value.op == Op.DENSE:
             key = id(value.arrays["weights"])
             rows = round_dense(value, (moments or {}).get(key), (settled or {}).get(key))
             return replace(value, arrays=rows)

@@ -12,6 +12,7 @@ from edge_lstm.quantize.rounding import round_dense, weight_steps
 from firmware_ref import Model
 from firmware_ref.ir.arithmetic import Kernel, kernel, saturate
 from firmware_ref.ir.graph import Array, Graph, Value
+from firmware_ref.ir.op import Op
 from firmware_ref.stream import NumpyStream
 
 MOST_STEPS = 1000
@@ -24,7 +25,7 @@ def _named(graph: Graph) -> dict[str, Value]:
         if (
             value.format.fixed
             and value.inputs
-            and (value.op in ("dense", "quantize") or value in afters)
+            and (value.op in (Op.DENSE, Op.QUANTIZE) or value in afters)
         ):
             layer += value.name == "from_input"
             label = afters.get(value) or (value.name or "dense layer").replace("_", " ")
@@ -60,7 +61,7 @@ def tensor_rows(model: Model, readings: Array) -> list[dict[str, Any]]:
     for (label, value), history in zip(named.items(), seen, strict=True):
         reach = -value.format.lowest * value.format.scale
         entries = [(label, history, reach, value.format.bits, False)]
-        if value.op == "dense":
+        if value.op == Op.DENSE:
             entries.append((f"{label}: weights", value.arrays["weights"], None, 8, True))  # type: ignore[arg-type]
         for title, numbers, holds, bits, weights in entries:
             moved = NumpyStream(graph, _rounding(value, weights=weights)).run(readings) - exact

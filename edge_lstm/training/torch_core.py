@@ -8,8 +8,9 @@ from typing import Any, TypeAlias
 import torch
 from torch import Tensor, nn
 
-from edge_lstm.engines.torch_runner import ELEMENTWISE
+from edge_lstm.engines.torch_ops import torch_kernel
 from firmware_ref.ir.graph import Array, CellSpan, Value, ancestors
+from firmware_ref.ir.op import Op
 from firmware_ref.network import Trace
 
 State: TypeAlias = dict[Value, Tensor]  # (lanes, size), keyed by the state's value
@@ -104,19 +105,13 @@ class TorchCore(nn.Module):
         return [known[value] for value in wanted]
 
     def _compute(self, value: Value, known: dict[Value, Tensor]) -> Tensor:
-        inputs = [known[source] for source in value.inputs]
-        match value.op:
-            case "constant":
-                return self._array(value, "values")
-            case "slice":
-                return inputs[0][..., value.start : value.start + value.size]
-            case "dense":
-                weights, bias = self._array(value, "weights"), self._array(value, "bias")
-                result = nn.functional.linear(inputs[0], weights, bias)
-            case _:
-                result = ELEMENTWISE[value.op](*inputs)
+        arrays = {name: self._array(value, name) for name in value.arrays}
+        if value.op == Op.CONSTANT:
+            return arrays["values"]
+        compute = torch_kernel(self._trace.graph, value, arrays)
+        result = compute(*(known[source] for source in value.inputs))
         format = value.format
-        if self._rounding and (format.bits == 8 or value.op in ("dense", "add")):
+        if self._rounding and (format.bits == 8 or value.op in (Op.DENSE, Op.ADD)):
             return _rounded(result, format.scale, format.lowest, format.highest)
         return result
 

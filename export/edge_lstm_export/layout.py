@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from firmware_ref.ir.graph import Graph, Value
+from firmware_ref.ir.op import Op
 
 
 def interface(graph: Graph) -> tuple[dict[str, Value], dict[str, Value]]:
@@ -15,7 +16,9 @@ def interface(graph: Graph) -> tuple[dict[str, Value], dict[str, Value]]:
 def equal_split(graph: Graph, part: Value) -> list[Value]:
     """The slices, `part` among them, that cut its source into equal pieces; none if they do not."""
     (source,) = part.inputs
-    peers = [v for v in graph.values if (v.op, v.inputs, v.size) == ("slice", (source,), part.size)]
+    peers = [
+        v for v in graph.values if (v.op, v.inputs, v.size) == (Op.SLICE, (source,), part.size)
+    ]
     peers.sort(key=lambda peer: peer.start)
     tiles = [peer.start for peer in peers] == list(range(0, source.size, part.size))
     return peers if tiles else []

@@ -13,10 +13,8 @@ from dataclasses import dataclass
 from enum import IntEnum
 
 from firmware_ref.ir.graph import MASK, Graph, Value
+from firmware_ref.ir.op import Op
 
-SOURCES = ("readings", "state")
-COPIES = ("concat", "take", "retire")
-VIEWS = ("slice", "oldest")
 _MOST_COPIES = 4  # of a value in one loop: a cell's gates
 
 
@@ -44,13 +42,13 @@ class Task:
 
     @property
     def is_copy(self) -> bool:
-        return self.targets[0].op in COPIES
+        return self.targets[0].op.is_copy
 
 
 def viewed(value: Value) -> Use:
     """The value that a chain of views looks at."""
     offset = 0
-    while value.op in VIEWS:
+    while value.op.is_view:
         offset, value = offset + value.start, value.inputs[0]
     return Use(value, offset)
 
@@ -78,16 +76,16 @@ class Plan:
             if value is not target:
                 yield use
             if value is target or value not in self.stored:
-                whole = use.whole or value.op in ("dense", "spread", "oldest", *COPIES)
+                whole = use.whole or value.op.reads_whole_input
                 pending += [Use(source, use.offset + value.start, whole) for source in value.inputs]
 
     def _needed_whole(self) -> set[Value]:
         graph = self.graph
         whole = [graph.result, *(state.after for state in graph.states)]
         for value in graph.values:
-            if value.op in ("quantize", *SOURCES, *COPIES):
+            if value.op == Op.QUANTIZE or value.op.is_source or value.op.is_copy:
                 whole.append(value)
-            if value.op in ("dense", "dequantize", "spread", "oldest", *COPIES):
+            if value.op == Op.DEQUANTIZE or value.op.reads_whole_input:
                 whole += value.inputs
             # What all the windows share is computed once.
             whole += [v for v in value.inputs if v.rows < value.rows and v.op != "constant"]
@@ -95,8 +93,10 @@ class Plan:
 
     def _products(self) -> set[Value]:
         values = self.graph.values
-        sums = {v for v in values if v.op == "add" and {x.op for x in v.inputs} == {"dense"}}
-        return sums | ({v for v in values if v.op == "dense"} - {x for v in sums for x in v.inputs})
+        sums = {v for v in values if v.op == Op.ADD and {x.op for x in v.inputs} == {Op.DENSE}}
+        return sums | (
+            {v for v in values if v.op == Op.DENSE} - {x for v in sums for x in v.inputs}
+        )
 
     def phases(self) -> dict[Value, int]:
         """No loop spans two phases, and they run in order."""
@@ -104,10 +104,10 @@ class Plan:
         phases: dict[Value, int] = {}
         for value in graph.values:
             late = value is graph.result or any(phases[v] > Phase.INPUT for v in value.inputs)
-            if value.format.fixed and value.op != "quantize":
+            if value.format.fixed and value.op != Op.QUANTIZE:
                 phases[value] = Phase.CORE
             else:
-                phases[value] = Phase.OUTPUT if late or value.op == "dequantize" else Phase.INPUT
+                phases[value] = Phase.OUTPUT if late or value.op == Op.DEQUANTIZE else Phase.INPUT
         return phases
 
     def _schedule(self) -> list[Task]:
@@ -117,14 +117,14 @@ class Plan:
         stage: dict[Value, int] = {}
         groups: dict[tuple[int, ...], list[Value]] = {}
         for number, value in enumerate(graph.values):
-            if value not in self.stored or value.op in SOURCES:
+            if value not in self.stored or value.op.is_source:
                 continue
             phase = phases[value]
             earlier = [u for u in self.uses(value) if u.value in stage and phases[u.value] == phase]
             stage[value] = max(
                 (stage[use.value] + (not _same_loop(value, use)) for use in earlier), default=0
             )
-            if value.op in COPIES:
+            if value.op.is_copy:
                 # A copy that only feeds the state goes last, where it can work in place.
                 when = stage[value] if value in consumed else len(graph.values)
                 groups[phase, when, 0, number] = [value]
@@ -143,7 +143,8 @@ class Plan:
         copies = Counter(use.value for use in counts)
         repeated |= {value for value, count in copies.items() if count > _MOST_COPIES} - self.stored
         for value in reversed(self.graph.values):
-            if value in repeated and value.op not in ("constant", *VIEWS) and value.format != MASK:
+            free = value.op == Op.CONSTANT or value.op.is_view
+            if value in repeated and not free and value.format != MASK:
                 return value
         return None
 
@@ -154,7 +155,7 @@ class Plan:
         """
         others = [self.graph.result, *(state.after for state in self.graph.states)]
         others.remove(after)
-        if after not in self.stored or after.op in SOURCES:
+        if after not in self.stored or after.op.is_source:
             return False
         if any(viewed(other).value in (before, after) for other in others):
             return False
@@ -166,7 +167,7 @@ class Plan:
                         return False
                     if task.is_copy:  # safe as a memmove, if only the first piece reads the state
                         pieces = [viewed(piece).value for piece in after.inputs[1:]]
-                        if after.op == "take" or before in pieces:
+                        if after.op == Op.TAKE or before in pieces:
                             return False
                     elif (use.whole and not one_block) or (use.offset and not use.whole):
                         return False
@@ -179,4 +180,4 @@ def _extent(value: Value) -> tuple[int, int]:
 
 def _same_loop(target: Value, use: Use) -> bool:
     aligned = not use.whole and not use.offset and _extent(target) == _extent(use.value)
-    return aligned and use.value.op not in (*COPIES, "constant")
+    return aligned and not use.value.op.is_copy and use.value.op != Op.CONSTANT

@@ -8,12 +8,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cache, partial
-from typing import TypeAlias
+from typing import TypeAlias, assert_never
 
 import numpy as np
 
 from firmware_ref.ir import ops
 from firmware_ref.ir.graph import Array, Format, Graph, Value
+from firmware_ref.ir.op import Op
 from firmware_ref.ir.table import SLOPE, TABLE
 
 Kernel: TypeAlias = Callable[..., Array]
@@ -51,7 +52,7 @@ def conversion_factor(graph: Graph, value: Value) -> Array:
     gain = value.arrays["gain"]
     if not graph.integer:
         return gain
-    if value.op == "quantize":
+    if value.op == Op.QUANTIZE:
         return gain / np.float32(value.format.scale)
     return gain * np.float32(value.inputs[0].format.scale)
 
@@ -64,60 +65,70 @@ def clamp_range(graph: Graph, value: Value) -> tuple[float, float]:
 
 def kernel(graph: Graph, value: Value) -> Kernel:
     """The function from the value's inputs to the value."""
+    integer = graph.is_integer(value)
+
+    def saturating(exact: Kernel) -> Kernel:
+        return (lambda *inputs: saturate(exact(*inputs), value.format)) if integer else exact
+
     match value.op:
-        case "slice":
+        case Op.READINGS | Op.STATE | Op.CONSTANT:
+            raise ValueError(f"{value.op} has no inputs to compute from")
+        case Op.SLICE:
             return lambda x: x[..., value.start : value.start + value.size]
-        case "concat":
+        case Op.CONCAT:
             return lambda *parts: np.concatenate(parts, axis=-1)
-        case "take":
+        case Op.TAKE:
             return lambda x: x[..., value.arrays["indices"]]
-        case "spread":
+        case Op.SPREAD:
             return lambda x: x.repeat(value.size)
-        case "oldest":
+        case Op.OLDEST:
             return lambda x: x[0]
-        case "retire":
+        case Op.RETIRE:
             return lambda x: np.concatenate([x[1:], np.zeros_like(x[:1])])
-        case "maximum":
+        case Op.ADD:
+            return saturating(np.add)
+        case Op.SUB:
+            return saturating(np.subtract)
+        case Op.MUL:
+            return saturating(partial(mul, shift=ops.mul_shift(value)) if integer else np.multiply)
+        case Op.DIV:
+            return np.divide
+        case Op.MAXIMUM:
             return np.maximum
-        case "minimum":
+        case Op.MINIMUM:
             return np.minimum
-        case "step":
-            one = np.int32(ops.step_height(value)) if graph.integer else np.float32(1)
+        case Op.STEP:
+            one = np.int32(ops.step_height(value)) if integer else np.float32(1)
             return lambda x: (x > 0) * one
-        case "below":
+        case Op.SIGMOID:
+            return _tabulated(0).__getitem__ if integer else lambda x: 0.5 + 0.5 * np.tanh(0.5 * x)
+        case Op.TANH:
+            stretch = ops.tanh_stretch(value.inputs[0].format)
+            return _tabulated(stretch).__getitem__ if integer else np.tanh
+        case Op.BELOW:
             return lambda x, limit: np.abs(x) < limit
-        case "equal":
+        case Op.EQUAL:
             return np.equal
-        case "select":
+        case Op.SELECT:
             return np.where
-        case "quantize":
+        case Op.DENSE:
+            if integer:
+                arrays = {name: array.astype(np.int32) for name, array in value.arrays.items()}
+                return saturating(partial(dense, **arrays))
+            weights, bias = value.arrays["weights"].T, value.arrays["bias"]
+            return lambda x: x @ weights + bias
+        case Op.QUANTIZE:
             factor, (low, high) = conversion_factor(graph, value), clamp_range(graph, value)
 
             def clamped(x: Array) -> Array:
                 return np.asarray(np.minimum(np.maximum(x * factor, low), high))
 
             # Ties round to even.
-            return (lambda x: np.rint(clamped(x)).astype(np.int32)) if graph.integer else clamped
-        case "dequantize":
+            return (lambda x: np.rint(clamped(x)).astype(np.int32)) if integer else clamped
+        case Op.DEQUANTIZE:
             factor = conversion_factor(graph, value)
             return lambda x: x.astype(np.float32) * factor
-    return _integer_kernel(value) if graph.is_integer(value) else _float_kernel(value)
-
-
-def _integer_kernel(value: Value) -> Kernel:
-    exact: Kernel
-    match value.op:
-        case "sigmoid":
-            return _tabulated(0).__getitem__
-        case "tanh":
-            return _tabulated(ops.tanh_stretch(value.inputs[0].format)).__getitem__
-        case "dense":
-            exact = partial(dense, **{k: a.astype(np.int32) for k, a in value.arrays.items()})
-        case "mul":
-            exact = partial(mul, shift=ops.mul_shift(value))
-        case _:
-            exact = np.add if value.op == "add" else np.subtract
-    return lambda *inputs: saturate(exact(*inputs), value.format)
+    assert_never(value.op)
 
 
 @cache
@@ -125,18 +136,3 @@ def _tabulated(tanh_stretch: int) -> Array:
     """tanh, or for 0 sigmoid, at every int16; negative inputs index from the end."""
     x = np.arange(1 << 16).astype(np.int16).astype(np.int32)
     return (tanh(x, tanh_stretch) if tanh_stretch else sigmoid(x)).astype(np.int32)
-
-
-def _float_kernel(value: Value) -> Kernel:
-    if value.op == "dense":
-        weights, bias = value.arrays["weights"].T, value.arrays["bias"]
-        return lambda x: x @ weights + bias
-    kernels: dict[str, Kernel] = {
-        "add": np.add,
-        "sub": np.subtract,
-        "mul": np.multiply,
-        "div": np.divide,
-        "tanh": np.tanh,
-        "sigmoid": lambda x: 0.5 + 0.5 * np.tanh(0.5 * x),
-    }
-    return kernels[value.op]

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import assert_never
 
 import numpy as np
 
 from firmware_ref.ir import arithmetic, ops
 from firmware_ref.ir.graph import Array, Format, Graph, Value
+from firmware_ref.ir.op import Op
 
 MAX_MULTIPLIER = 15
 MAX_SHIFT = 27
@@ -52,33 +54,38 @@ def prove(graph: Graph) -> dict[Value, Interval]:
 
 
 def _interval(value: Value, inputs: list[Interval]) -> Interval:
-    match value.op, inputs:
-        case "constant", _:
+    lows, highs = [x.low for x in inputs], [x.high for x in inputs]
+    match value.op:
+        case Op.STATE | Op.QUANTIZE:
+            return Interval(value.format.lowest, value.format.highest)
+        case Op.CONSTANT:
             return _spanning(value.arrays["values"])
-        case "retire", [x]:
-            return Interval(min(x.low, 0), max(x.high, 0))
-        case "slice" | "concat" | "spread" | "oldest", _:
-            return Interval(min(x.low for x in inputs), max(x.high for x in inputs))
-        case "maximum", [a, b]:
-            return Interval(max(a.low, b.low), max(a.high, b.high))
-        case "minimum", [a, b]:
-            return Interval(min(a.low, b.low), min(a.high, b.high))
-        case "step", _:
+        case Op.RETIRE:
+            return Interval(min(*lows, 0), max(*highs, 0))
+        case Op.SLICE | Op.CONCAT | Op.SPREAD | Op.OLDEST:
+            return Interval(min(lows), max(highs))
+        case Op.MAXIMUM:
+            return Interval(max(lows), max(highs))
+        case Op.MINIMUM:
+            return Interval(min(lows), min(highs))
+        case Op.STEP:
             return Interval(0, ops.step_height(value))
-        case "add", [a, b]:
-            return Interval(a.low + b.low, a.high + b.high)
-        case "sub", [a, b]:
-            return Interval(a.low - b.high, a.high - b.low)
-        case "mul", [a, b]:
-            corners = np.array([[a.low], [a.high]]), np.array([b.low, b.high])
+        case Op.ADD:
+            return Interval(sum(lows), sum(highs))
+        case Op.SUB:
+            return Interval(lows[0] - highs[1], highs[0] - lows[1])
+        case Op.MUL:
+            corners = np.array([[lows[0]], [highs[0]]]), np.array([lows[1], highs[1]])
             return _spanning(arithmetic.mul(*corners, ops.mul_shift(value)))
-        case "sigmoid", _:
+        case Op.SIGMOID:
             return Interval(0, 32767)
-        case "tanh", _:
+        case Op.TANH:
             return Interval(-32767, 32767)
-        case "dense", _:
+        case Op.DENSE:
             return _dense_interval(value)
-    return Interval(value.format.lowest, value.format.highest)
+        case Op.READINGS | Op.TAKE | Op.DIV | Op.BELOW | Op.EQUAL | Op.SELECT | Op.DEQUANTIZE:
+            raise ValueError(f"{value.op} gives no integers")
+    assert_never(value.op)
 
 
 def _dense_interval(value: Value) -> Interval:

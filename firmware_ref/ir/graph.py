@@ -11,6 +11,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from firmware_ref.ir.op import Op
+
 Array: TypeAlias = NDArray[Any]
 
 
@@ -45,7 +47,7 @@ UNIT = Format("unit", 2.0**-15)  # what sigmoid and tanh return
 class Value:
     """A vector, and the op that makes it. Build values with `firmware_ref.ir.ops`."""
 
-    op: str
+    op: Op
     size: int
     format: Format
     inputs: tuple[Value, ...] = ()
@@ -119,7 +121,7 @@ class Graph:
         ends = [number[self.result], *(number[state.after] for state in self.states)]
         digest = hashlib.sha256(f"{self.integer}{ends}".encode())
         for value in self.values:
-            facts = value.op, value.shape, value.format.scale, value.format.bits, value.start
+            facts = value.op.value, value.shape, value.format.scale, value.format.bits, value.start
             digest.update(f"{facts}{[number[source] for source in value.inputs]}".encode())
             for _, array in sorted(value.arrays.items()):
                 digest.update(array.tobytes())

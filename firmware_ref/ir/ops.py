@@ -1,4 +1,4 @@
-"""The closed set of ops. Each call checks sizes and formats and adds one value to a graph.
+"""A constructor for each op. Each call checks sizes and formats and adds one value to a graph.
 
 What the ops compute is defined in `arithmetic.py`.
 """
@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 
 from firmware_ref.errors import EdgeLstmError
 from firmware_ref.ir.graph import FLOAT, GATE, MASK, UNIT, Array, Format, Value
+from firmware_ref.ir.op import Op
 
 MAX_SIZE = 1 << 20
 MAX_MUL_SHIFT = 30
@@ -26,7 +27,7 @@ def require(condition: object, problem: str) -> None:
         raise EdgeLstmError(f"invalid model: {problem}")
 
 
-def _value(op: str, size: int, format: Format, *inputs: Value, **details: Any) -> Value:
+def _value(op: Op, size: int, format: Format, *inputs: Value, **details: Any) -> Value:
     rows = details.setdefault("rows", max((source.rows for source in inputs), default=1))
     limit = f"a vector has {rows * size:,} values; the limit is {MAX_SIZE:,}"
     require(rows > 0 and 0 < rows * size <= MAX_SIZE, limit)
@@ -36,18 +37,18 @@ def _value(op: str, size: int, format: Format, *inputs: Value, **details: Any) -
 
 
 def readings(size: int) -> Value:
-    return _value("readings", size, FLOAT, name="readings")
+    return _value(Op.READINGS, size, FLOAT, name="readings")
 
 
 def state(name: str, size: int, format: Format, rows: int = 1) -> Value:
     require(name.isascii() and name.isidentifier(), f"{name!r} cannot name a state")
     require(format != MASK, "a state cannot be a mask")
-    return _value("state", size, format, name=name, rows=rows)
+    return _value(Op.STATE, size, format, name=name, rows=rows)
 
 
 def constant(values: Array, format: Format = FLOAT) -> Value:
     require(values.ndim == 1 and np.isfinite(values).all(), "a constant must be a finite vector")
-    return _value("constant", len(values), format, arrays={"values": values})
+    return _value(Op.CONSTANT, len(values), format, arrays={"values": values})
 
 
 def filled(number: float, like: Value) -> Value:
@@ -61,7 +62,7 @@ def named(name: str, x: Value) -> Value:
 
 def slice_of(x: Value, start: int, size: int) -> Value:
     require(0 <= start < start + size <= x.size, "a slice lies outside its vector")
-    return x if size == x.size else _value("slice", size, x.format, x, start=start)
+    return x if size == x.size else _value(Op.SLICE, size, x.format, x, start=start)
 
 
 def split(x: Value, parts: int) -> list[Value]:
@@ -73,7 +74,7 @@ def split(x: Value, parts: int) -> list[Value]:
 def concat(*parts: Value) -> Value:
     require(len({(part.format, part.rows) for part in parts}) == 1, "concat needs one format")
     size = sum(part.size for part in parts)
-    return parts[0] if len(parts) == 1 else _value("concat", size, parts[0].format, *parts)
+    return parts[0] if len(parts) == 1 else _value(Op.CONCAT, size, parts[0].format, *parts)
 
 
 def take(x: Value, positions: Sequence[int] | Array) -> Value:
@@ -84,51 +85,51 @@ def take(x: Value, positions: Sequence[int] | Array) -> Value:
     runs = np.split(indices, np.flatnonzero(np.diff(indices) != 1) + 1)
     if len(runs) == 1 or x.format != FLOAT:  # TFLite Micro gathers only floats
         return concat(*(slice_of(x, int(run[0]), len(run)) for run in runs))
-    return _value("take", len(indices), FLOAT, x, arrays={"indices": indices})
+    return _value(Op.TAKE, len(indices), FLOAT, x, arrays={"indices": indices})
 
 
 def spread(x: Value, size: int) -> Value:
     """One value, `size` times."""
     require(x.size == x.rows == 1 and x.format.bits >= 16, "spread takes one number")
-    return x if size == 1 else _value("spread", size, x.format, x)
+    return x if size == 1 else _value(Op.SPREAD, size, x.format, x)
 
 
 def oldest(x: Value) -> Value:
     """Row 0: the window that has seen the most readings."""
-    return x if x.rows == 1 else _value("oldest", x.size, x.format, x, rows=1)
+    return x if x.rows == 1 else _value(Op.OLDEST, x.size, x.format, x, rows=1)
 
 
 def retire(x: Value) -> Value:
     """Drop row 0, and start a new last row of zeros."""
     require(x.rows > 1, "retire needs windows")
-    return _value("retire", x.size, x.format, x)
+    return _value(Op.RETIRE, x.size, x.format, x)
 
 
-def _pairwise(op: str, a: Value, b: Value, format: Format | None = None) -> Value:
+def _pairwise(op: Op, a: Value, b: Value, format: Format | None = None) -> Value:
     require(a.size == b.size, f"{op} of {a.size} and {b.size} values")
     require(a.format == b.format and a.format.bits >= 16, f"{op} needs one format of 16 bits")
     return _value(op, a.size, format or a.format, a, b)
 
 
 def add(a: Value, b: Value) -> Value:
-    return _pairwise("add", a, b)
+    return _pairwise(Op.ADD, a, b)
 
 
 def sub(a: Value, b: Value) -> Value:
-    return _pairwise("sub", a, b)
+    return _pairwise(Op.SUB, a, b)
 
 
 def maximum(a: Value, b: Value) -> Value:
-    return _pairwise("maximum", a, b)
+    return _pairwise(Op.MAXIMUM, a, b)
 
 
 def minimum(a: Value, b: Value) -> Value:
-    return _pairwise("minimum", a, b)
+    return _pairwise(Op.MINIMUM, a, b)
 
 
 def div(a: Value, b: Value) -> Value:
     require(a.format == FLOAT, "div works on floats")
-    return _pairwise("div", a, b)
+    return _pairwise(Op.DIV, a, b)
 
 
 def negated(x: Value) -> Value:
@@ -145,7 +146,7 @@ def step(x: Value, format: Format) -> Value:
     """1 where `x > 0`, and 0 elsewhere."""
     require(x.format.bits == format.bits == 16 and _is_power_of_two(format.scale), "a bad step")
     require(2.0**-15 <= format.scale <= 1, "step's format cannot hold 1")
-    return _value("step", x.size, format, x)
+    return _value(Op.STEP, x.size, format, x)
 
 
 def step_height(value: Value) -> int:
@@ -155,10 +156,10 @@ def step_height(value: Value) -> int:
 def mul(a: Value, b: Value, format: Format = FLOAT) -> Value:
     if FLOAT in (a.format, b.format, format):
         require(format == a.format, "mul mixes float and fixed point")
-        return _pairwise("mul", a, b)
+        return _pairwise(Op.MUL, a, b)
     require(a.size == b.size, f"mul of {a.size} and {b.size} values")
     require(a.format.fixed and b.format.fixed and format.fixed, "mul of a mask")
-    product = _value("mul", a.size, format, a, b)
+    product = _value(Op.MUL, a.size, format, a, b)
     shift = mul_shift(product)
     exact = math.isclose(a.format.scale * b.format.scale * 2.0**shift, format.scale)
     require(exact and 2 <= shift <= MAX_MUL_SHIFT, "mul's scales are not a right shift apart")
@@ -198,19 +199,19 @@ def dense(x: Value, weights: Array, bias: Array, format: Format, **requantizer: 
     per_row = {"bias": bias, **requantizer}
     require(all(a.shape == (rows,) for a in per_row.values()), "a bias does not fit its weights")
     require(np.isfinite(weights).all() and np.isfinite(bias).all(), "a weight is not finite")
-    return _value("dense", rows, format, x, arrays={"weights": weights, **per_row})
+    return _value(Op.DENSE, rows, format, x, arrays={"weights": weights, **per_row})
 
 
 def sigmoid(x: Value) -> Value:
     require(x.format == GATE, "sigmoid needs the gate format")
-    return _value("sigmoid", x.size, UNIT, x)
+    return _value(Op.SIGMOID, x.size, UNIT, x)
 
 
 def tanh(x: Value) -> Value:
     stretch = tanh_stretch(x.format)
     on_grid = math.isclose(stretch * GATE.scale, x.format.scale) and stretch in TANH_STRETCHES
     require(x.format.bits == 16 and on_grid, f"tanh cannot read the scale {x.format.scale}")
-    return _value("tanh", x.size, UNIT, x)
+    return _value(Op.TANH, x.size, UNIT, x)
 
 
 def tanh_stretch(format: Format) -> int:
@@ -220,21 +221,21 @@ def tanh_stretch(format: Format) -> int:
 def below(x: Value, limit: Value) -> Value:
     """Where `|x| < limit`. False for NaN."""
     require(x.format == FLOAT, "below compares floats")
-    return _pairwise("below", x, limit, MASK)
+    return _pairwise(Op.BELOW, x, limit, MASK)
 
 
 def equal(a: Value, b: Value) -> Value:
     require(a.format == FLOAT, "equal compares floats")
-    return _pairwise("equal", a, b, MASK)
+    return _pairwise(Op.EQUAL, a, b, MASK)
 
 
 def select(mask: Value, if_true: Value, if_false: Value) -> Value:
     require(mask.format == MASK and mask.size == if_true.size, "select needs a mask that fits")
     require(if_true.format == FLOAT, "select chooses between floats")
-    return replace(_pairwise("select", if_true, if_false), inputs=(mask, if_true, if_false))
+    return replace(_pairwise(Op.SELECT, if_true, if_false), inputs=(mask, if_true, if_false))
 
 
-def _conversion(op: str, x: Value, gain: ArrayLike, fixed: Format, format: Format) -> Value:
+def _conversion(op: Op, x: Value, gain: ArrayLike, fixed: Format, format: Format) -> Value:
     gains = np.asarray(gain, np.float32)
     require(gains.shape == (x.size,), f"{op} needs one gain for each value")
     require(np.isfinite(gains).all() and (gains > 0).all(), f"{op} needs positive gains")
@@ -245,13 +246,13 @@ def _conversion(op: str, x: Value, gain: ArrayLike, fixed: Format, format: Forma
 def quantize(x: Value, gain: ArrayLike, format: Format) -> Value:
     """The input conversion: `x * gain`, clamped to what `format` holds."""
     require(x.format == FLOAT, "quantize reads floats")
-    return _conversion("quantize", x, gain, format, format)
+    return _conversion(Op.QUANTIZE, x, gain, format, format)
 
 
 def dequantize(x: Value, gain: ArrayLike) -> Value:
     """The output conversion: `x * gain`. It is exact, so a fused multiply-add changes nothing."""
     require(_is_power_of_two(gain), "dequantize needs gains that are powers of two")
-    return _conversion("dequantize", x, gain, x.format, FLOAT)
+    return _conversion(Op.DEQUANTIZE, x, gain, x.format, FLOAT)
 
 
 def _is_power_of_two(numbers: ArrayLike) -> bool:

@@ -3,23 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict, replace
-from typing import Any
+from typing import Any, assert_never
 
 import numpy as np
 
 from firmware_ref.ir import bounds, ops
 from firmware_ref.ir.graph import FLOAT, MASK, Format, Graph, State, Value
+from firmware_ref.ir.op import Op
 
 _DENSE_TYPES = {"weights": np.int8, "bias": np.int32, "multiplier": np.uint8, "shift": np.uint8}
-_FROM_INPUTS: dict[str, Callable[..., Value]] = {
-    op.__name__: op
-    for op in (
-        *(ops.concat, ops.add, ops.sub, ops.div, ops.maximum, ops.minimum, ops.sigmoid, ops.tanh),
-        *(ops.below, ops.equal, ops.select, ops.oldest, ops.retire),
-    )
-}
 
 
 def to_record(graph: Graph) -> dict[str, Any]:
@@ -52,13 +46,13 @@ def from_record(record: Mapping[str, Any]) -> Graph:
     states = tuple(State(values[before], values[after]) for before, after in record["states"])
     graph = Graph(values[0], values[record["result"]], states, integer=True)
 
-    sources = [value for value in graph.values if value.op in ("readings", "state")]
+    sources = [value for value in graph.values if value.op.is_source]
     ops.require(sources == [values[0], *(state.before for state in states)], "a stray input")
-    ops.require(values[0].op == "readings" and graph.result.format == FLOAT, "no float interface")
+    ops.require(values[0].op == Op.READINGS and graph.result.format == FLOAT, "no float interface")
     ops.require(len({state.name for state in states}) == len(states), "two states share a name")
     for state in states:
         before, after = state.before, state.after
-        same = (before.op, before.shape, before.format) == ("state", after.shape, after.format)
+        same = (before.op, before.shape, before.format) == (Op.STATE, after.shape, after.format)
         ops.require(same, f"the state {state.name} changes its size or format")
     bounds.prove(graph)
     return graph
@@ -69,32 +63,38 @@ def _rebuilt(entry: Mapping[str, Any], inputs: list[Value]) -> Value:
     format = Format(str(stated["name"]), float(stated["scale"]), int(stated["bits"]))
     known = format in (FLOAT, MASK) or (format.fixed and 0 < format.scale < math.inf)
     ops.require(known, "an unknown number format")
-    match entry["op"]:
-        case "readings":
+    ops.require(entry["op"] in list(Op), f"unknown op {entry['op']!r}; upgrade edge-lstm")
+    match op := Op(entry["op"]):
+        case Op.READINGS:
             return ops.readings(int(entry["size"]))
-        case "state":
+        case Op.STATE:
             return ops.state(entry["name"], int(entry["size"]), format, int(entry["rows"]))
-        case "constant":
+        case Op.CONSTANT:
             wanted = np.int16 if format.bits == 16 else np.float32
             ops.require(format.bits >= 16 and arrays["values"].dtype == wanted, "a bad constant")
             return ops.constant(arrays["values"], format)
-        case "slice":
+        case Op.SLICE:
             return ops.slice_of(inputs[0], int(entry["start"]), int(entry["size"]))
-        case "spread":
+        case Op.SPREAD:
             return ops.spread(inputs[0], int(entry["size"]))
-        case "take":
+        case Op.TAKE:
             return ops.take(inputs[0], arrays["indices"])
-        case "mul":
+        case Op.MUL:
             return ops.mul(inputs[0], inputs[1], format)
-        case "step":
+        case Op.STEP:
             return ops.step(inputs[0], format)
-        case "dense":
+        case Op.DENSE:
             types = {name: array.dtype for name, array in arrays.items()}
             ops.require(types == _DENSE_TYPES, "a layer's arrays have the wrong types")
             return ops.dense(inputs[0], format=format, **arrays)
-        case "quantize":
+        case Op.QUANTIZE:
             return ops.quantize(inputs[0], arrays["gain"], format)
-        case "dequantize":
+        case Op.DEQUANTIZE:
             return ops.dequantize(inputs[0], arrays["gain"])
-    ops.require(entry["op"] in _FROM_INPUTS, f"unknown op {entry['op']!r}; upgrade edge-lstm")
-    return _FROM_INPUTS[entry["op"]](*inputs)
+        case (
+            Op.CONCAT | Op.OLDEST | Op.RETIRE | Op.ADD | Op.SUB | Op.DIV | Op.MAXIMUM | Op.MINIMUM
+            | Op.SIGMOID | Op.TANH | Op.BELOW | Op.EQUAL | Op.SELECT
+        ):  # fmt: skip
+            from_inputs_alone: Value = getattr(ops, op)(*inputs)
+            return from_inputs_alone
+    assert_never(op)

@@ -17,6 +17,7 @@ from firmware_ref.heads.detector import SCORE_SPREAD, SMOOTHING, STATISTICS, WAR
 from firmware_ref.heads.forecast import Forecast, Readout
 from firmware_ref.ir import ops
 from firmware_ref.ir.graph import Array, Graph, Value
+from firmware_ref.ir.op import Op
 from firmware_ref.network import Network
 
 # How far past its record a statistic must go to set a new one, as a share of its range.
@@ -34,7 +35,7 @@ _OFF = 15.9  # a record that nothing can beat
 
 def watched(graph: Graph, name: str, steps: Steps) -> Array:
     """One of a graph's labelled values at every step."""
-    value = next(value for value in graph.values if value.name == name and value.op != "state")
+    value = next(value for value in graph.values if value.name == name and value.op != Op.STATE)
     probe = graph.returning(ops.dequantize(value, np.ones(value.size)))
     return steps.replay(quickest_for(probe, len(steps)))
 

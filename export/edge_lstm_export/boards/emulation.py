@@ -14,6 +14,7 @@ from edge_lstm_export.c.source import Source
 from edge_lstm_export.c.toolchain import MissingToolError, compile_c
 from firmware_ref import EdgeLstmError
 from firmware_ref.ir.graph import Array
+from firmware_ref.ir.op import Op
 from firmware_ref.stream import NumpyStream
 
 OPTIMISE = ("-std=c99", "-O2", "-ffunction-sections", "-fdata-sections", "-Wl,--gc-sections")
@@ -81,7 +82,9 @@ class Emulated:
         """Per step: through the float entry, and then through the integer entry if there is one."""
         graph, readings = self.harness.source.graph, readings[: WARM_UP + COUNTED]
         ends = [
-            v if v.op == "quantize" else v.inputs[0] for v in graph.values if "quantize" in v.op
+            v if v.op == Op.QUANTIZE else v.inputs[0]
+            for v in graph.values
+            if v.op in (Op.QUANTIZE, Op.DEQUANTIZE)
         ]
         fixed = (
             [a.tobytes() for a in NumpyStream(graph).watch(readings, ends)] if graph.integer else []

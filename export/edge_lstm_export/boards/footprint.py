@@ -15,6 +15,7 @@ from pathlib import Path
 from edge_lstm_export.boards.catalog import Core
 from edge_lstm_export.c.source import Source
 from firmware_ref.ir.graph import Graph
+from firmware_ref.ir.op import Op
 
 _CALL = re.compile(r"\b([sv]f?_[a-z]+\d*|for|memcpy|move) ?\(")
 # The first call of each also brings in a routine or a table.
@@ -48,14 +49,12 @@ def predicted_footprint(source: Source, core: Core) -> tuple[int, int]:
 
 def work(graph: Graph) -> Counter[str]:
     counts = Counter({"base": 1})
-    for value in (
-        value for value in graph.values if value.inputs and value.op not in ("slice", "oldest")
-    ):
+    for value in (value for value in graph.values if value.inputs and not value.op.is_view):
         elements = value.rows * value.size
-        if value.op == "dense":
+        if value.op == Op.DENSE:
             counts[f"{value.inputs[0].format.bits}-bit product"] += elements * value.inputs[0].size
             counts["row"] += elements
-        elif not value.format.fixed or value.op == "quantize":
+        elif not value.format.fixed or value.op == Op.QUANTIZE:
             counts["float"] += elements
         else:
             counts[_KINDS.get(value.op, "other")] += elements

@@ -15,6 +15,7 @@ from edge_lstm_export.c.tasks import TaskWriter
 from edge_lstm_export.c.variant import Variant
 from edge_lstm_export.plan import Plan, viewed
 from firmware_ref.ir.graph import Graph, State, Value, ancestors
+from firmware_ref.ir.op import Op
 
 _MOST_STEPS = 16
 _STACK_BYTES = 48 << 10
@@ -48,7 +49,7 @@ class BlockPlan(Plan):
         self.helps_one_stream = weight_bytes_of(products, lanes) > _FEW_WEIGHTS
 
     def _needed_whole(self) -> set[Value]:
-        products = {value for value in self.graph.values if value.op == "dense"}
+        products = {value for value in self.graph.values if value.op == Op.DENSE}
         for state in self.graph.states:
             feeding = products.intersection(ancestors([state.after]))
             products -= {value for value in feeding if state.before in ancestors([value])}
@@ -61,7 +62,7 @@ class BlockPlan(Plan):
             # A state holds one step's value at a time, so its readers keep pace with its writer.
             after = viewed(state.after).value
             needs[state.before] |= {after, *(v for v in stored if state.before in needs[v])}
-            needs[after] |= {state.before} if after.op == "state" else set()
+            needs[after] |= {state.before} if after.op == Op.STATE else set()
         parts = {value: frozenset(reached) for value, reached in _closure(needs).items()}
         order = sorted(dict.fromkeys(parts.values()), key=len)
         return {value: order.index(part) for value, part in parts.items()}

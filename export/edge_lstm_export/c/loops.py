@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import assert_never
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from edge_lstm_export.plan import Plan, Task, Use, viewed
 from firmware_ref.ir import arithmetic, ops
 from firmware_ref.ir.bounds import Interval
 from firmware_ref.ir.graph import MASK, Array, Value
+from firmware_ref.ir.op import Op
 
 _FEWEST_FOR_VECTORS = 4
 _L1_SHARE = 16 << 10  # bytes of weights that stay in a small L1 beside all else
@@ -41,7 +43,7 @@ class Span:
 def products_in(plan: Plan, task: Task) -> list[Use]:
     uses = [use for target in task.targets for use in (Use(target, 0), *plan.uses(target))]
     made = [use for use in uses if use.value not in plan.stored or use.value in task.targets]
-    return list(dict.fromkeys(use for use in made if use.value.op == "dense" and not use.whole))
+    return list(dict.fromkeys(use for use in made if use.value.op == Op.DENSE and not use.whole))
 
 
 def weight_bytes_of(products: list[Use], lanes: Lanes) -> int:
@@ -50,7 +52,7 @@ def weight_bytes_of(products: list[Use], lanes: Lanes) -> int:
 
 def spans_of(plan: Plan, task: Task, isa: InstructionSet) -> list[Span]:
     target, products = task.targets[0], products_in(plan, task)
-    size, integer = target.size, plan.graph.is_integer(target) and target.op != "quantize"
+    size, integer = target.size, plan.graph.is_integer(target) and target.op != Op.QUANTIZE
     lanes, scalar = (isa.integers, SCALAR) if integer else (isa.floats, SCALAR_FLOAT)
     if products:
         # As many independent sums as registers hold, to hide the multiplier's latency.
@@ -178,40 +180,60 @@ class LoopWriter:
     def _made(self, value: Value, offset: int) -> str:
         if (value, offset) in self.known:
             return self.known[value, offset]
-        if value.op in ("slice", "oldest"):
-            return self._get(value.inputs[0], offset + value.start)
-        if value.op == "constant":
-            return self._constant(value.arrays["values"], offset, value)
-        if value.op == "spread":
-            source = viewed(value.inputs[0])
-            one = f"*({self.buffers[source.value].at(source.offset, 1)})"
-            return self._define(value, offset, f"{self.span.lanes.prefix}_splat({one})")
-        inputs = [self._get(source, offset) for source in value.inputs]
-        return self._define(value, offset, self._expression(value, offset, inputs))
+        graph = self.plan.graph
+        match value.op:
+            case Op.READINGS | Op.STATE | Op.CONCAT | Op.TAKE | Op.RETIRE | Op.DENSE:
+                raise ValueError(f"{value.op} must be made before the loop's other values")
+            case Op.SLICE | Op.OLDEST:
+                return self._get(value.inputs[0], offset + value.start)
+            case Op.CONSTANT:
+                return self._constant(value.arrays["values"], offset, value)
+            case Op.SPREAD:
+                source = viewed(value.inputs[0])
+                one = f"*({self.buffers[source.value].at(source.offset, 1)})"
+                made = self._call("splat", one)
+            case Op.QUANTIZE:
+                ends = (literal(np.float32(end)) for end in arithmetic.clamp_range(graph, value))
+                made = self._call("clamp", self._converted(value, offset), *ends)
+            case Op.DEQUANTIZE:
+                made = self._converted(value, offset)
+            case Op.STEP:
+                height = str(ops.step_height(value)) if graph.integer else "1.0f"
+                made = self._call("if_positive", *self._inputs(value, offset), height)
+            case Op.TANH if graph.integer:
+                stretch = str(ops.tanh_stretch(value.inputs[0].format))
+                made = self._call("tanh", *self._inputs(value, offset), stretch)
+            case Op.MUL if graph.is_integer(value):
+                made = self._saturated(value, self._integer_mul(value, offset))
+            case (
+                Op.ADD | Op.SUB | Op.MUL | Op.DIV | Op.MAXIMUM | Op.MINIMUM | Op.SIGMOID | Op.TANH
+                | Op.BELOW | Op.EQUAL | Op.SELECT
+            ):  # fmt: skip
+                made = self._saturated(value, self._call(value.op, *self._inputs(value, offset)))
+            case _:
+                assert_never(value.op)
+        return self._define(value, offset, made)
 
-    def _expression(self, value: Value, offset: int, inputs: list[str]) -> str:
-        graph, p, op = self.plan.graph, self.span.lanes.prefix, value.op
-        if op in ("quantize", "dequantize"):
-            factor = self._constant(arithmetic.conversion_factor(graph, value), offset)
-            product = f"{p}_mul({inputs[0]}, {factor})"
-            if op == "dequantize":
-                return product
-            low, high = (literal(np.float32(end)) for end in arithmetic.clamp_range(graph, value))
-            return f"{p}_clamp({product}, {low}, {high})"
-        if op == "step":
-            op = "if_positive"  # NAME_step is taken
-            inputs.append(str(ops.step_height(value)) if graph.integer else "1.0f")
-        if not graph.is_integer(value):
-            return f"{p}_{op}({', '.join(inputs)})"
-        if op == "tanh":
-            inputs.append(str(ops.tanh_stretch(value.inputs[0].format)))
-        if op == "mul":
-            shift = ops.mul_shift(value)
-            gates = [self.ranges[source].low >= 0 for source in value.inputs]
-            if any(gates) and (shift == 15 or shift > 16):
-                op, inputs = "gate", inputs if gates[1] else inputs[::-1]
-            inputs.append(str(shift))
-        return self._saturated(value, f"{p}_{op}({', '.join(inputs)})")
+    def _call(self, primitive: str, *arguments: str) -> str:
+        return f"{self.span.lanes.prefix}_{primitive}({', '.join(arguments)})"
+
+    def _inputs(self, value: Value, offset: int) -> list[str]:
+        return [self._get(source, offset) for source in value.inputs]
+
+    def _converted(self, value: Value, offset: int) -> str:
+        (x,) = self._inputs(value, offset)
+        factor = arithmetic.conversion_factor(self.plan.graph, value)
+        return self._call("mul", x, self._constant(factor, offset))
+
+    def _integer_mul(self, value: Value, offset: int) -> str:
+        """`gate` is a quicker product, for a second factor that is never negative."""
+        factors, shift = self._inputs(value, offset), ops.mul_shift(value)
+        never_negative = [self.ranges[source].low >= 0 for source in value.inputs]
+        if any(never_negative) and (shift == 15 or shift > 16):
+            return self._call(
+                "gate", *(factors if never_negative[1] else factors[::-1]), str(shift)
+            )
+        return self._call("mul", *factors, str(shift))
 
     def _saturated(self, value: Value, expression: str) -> str:
         lanes, format = self.span.lanes, value.format
@@ -225,10 +247,10 @@ class LoopWriter:
         """Scalar activations clamp their input anyway."""
         users = [user for user in self.plan.graph.values if value in user.inputs]
         squashed = (
-            u.op in ("sigmoid", "tanh") or (u.op == "slice" and self._only_squashed(u))
+            u.op in (Op.SIGMOID, Op.TANH) or (u.op == Op.SLICE and self._only_squashed(u))
             for u in users
         )
-        return value.op in ("add", "slice") and value not in self.plan.stored and all(squashed)
+        return value.op in (Op.ADD, Op.SLICE) and value not in self.plan.stored and all(squashed)
 
     def _constant(self, numbers: Array, offset: int, like: Value | None = None) -> str:
         p, span = self.span.lanes.prefix, self.span

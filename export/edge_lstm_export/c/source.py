@@ -19,6 +19,7 @@ from edge_lstm_export.plan import Phase, viewed
 from firmware_ref.errors import EdgeLstmError
 from firmware_ref.ir import arithmetic
 from firmware_ref.ir.graph import Array, Graph
+from firmware_ref.ir.op import Op
 from firmware_ref.stream import NumpyStream
 
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,62}")
@@ -143,7 +144,9 @@ def _shared_state(graph: Graph, variants: list[TaskWriter]) -> dict[str, Buffer]
 
 
 def _integer_entry(graph: Graph) -> dict[str, object] | None:
-    inward, outward = ([v for v in graph.values if v.op == op] for op in ("quantize", "dequantize"))
+    inward, outward = (
+        [v for v in graph.values if v.op == op] for op in (Op.QUANTIZE, Op.DEQUANTIZE)
+    )
     if not graph.integer or len(inward) != 1 or len(outward) != 1:
         return None
     return {

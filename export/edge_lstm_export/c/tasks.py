@@ -9,6 +9,7 @@ from edge_lstm_export.c.memory import Buffer, Tables, block, element_type, round
 from edge_lstm_export.plan import Plan, Task, viewed
 from firmware_ref.ir import bounds
 from firmware_ref.ir.graph import State, Value
+from firmware_ref.ir.op import Op
 
 _WIDEST = max(isa.integers.count for isa in INSTRUCTION_SETS)
 
@@ -48,9 +49,9 @@ class TaskWriter:
     def _in_place(self, state: State) -> bool:
         task = next((task for task in self.plan.tasks if state.after in task.targets), None)
         feeds_output = any(
-            v.op == "dequantize" and state.after in v.inputs for v in self.graph.values
+            v.op == Op.DEQUANTIZE and state.after in v.inputs for v in self.graph.values
         )
-        if task is None or state.after.op == "quantize" or feeds_output:
+        if task is None or state.after.op == Op.QUANTIZE or feeds_output:
             return False
         spans = spans_of(self.plan, task, self.isa)
         products = [product_for(use.value, spans[0].lanes) for use in products_in(self.plan, task)]
@@ -72,12 +73,12 @@ class TaskWriter:
     def _copy(self, task: Task) -> list[str]:
         (value,) = task.targets
         target = self._buffers[value]
-        if value.op == "take":
+        if value.op == Op.TAKE:
             source = viewed(value.inputs[0])
             indices = self.tables.add("source", "int32_t", value.arrays["indices"] + source.offset)
             to, name = target.at(0, value.size, write=True), self._buffers[source.value].name
             return [f"for (int n = 0; n < {value.size}; n++) {to}[n] = {name}[{indices}[n]];"]
-        if value.op == "retire":
+        if value.op == Op.RETIRE:
             last = f"{value.rows - 1} * {target.stride}"
             return [
                 *self._move(target, 0, value.inputs[0], skip=1),

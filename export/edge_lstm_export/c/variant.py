@@ -7,6 +7,7 @@ from edge_lstm_export.c.memory import Buffer, Names, Tables, round_up
 from edge_lstm_export.c.tasks import TaskWriter
 from edge_lstm_export.plan import Phase, Plan, viewed
 from firmware_ref.ir.graph import Graph
+from firmware_ref.ir.op import Op
 
 
 class Variant(TaskWriter):
@@ -34,17 +35,17 @@ class Variant(TaskWriter):
     def scratch_bytes(self) -> int:
         """Buffers on the stack, counting a 16-bit copy of each product's input."""
         copies = sum(
-            2 * value.inputs[0].size + 8 for value in self.graph.values if value.op == "dense"
+            2 * value.inputs[0].size + 8 for value in self.graph.values if value.op == Op.DENSE
         )
         return copies + sum(round_up(buffer.nbytes, 8) for buffer in self._locals.values())
 
     @property
     def features(self) -> Buffer | None:
-        return next((b for v, b in self._locals.items() if v.op == "quantize"), None)
+        return next((b for v, b in self._locals.items() if v.op == Op.QUANTIZE), None)
 
     @property
     def outputs(self) -> Buffer | None:
         for value in self.graph.values:
-            if value.op == "dequantize":
+            if value.op == Op.DEQUANTIZE:
                 return self._locals.get(viewed(value.inputs[0]).value)
         return None

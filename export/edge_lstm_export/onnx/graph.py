@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections import Counter
 from functools import cache
-from typing import Any
+from typing import Any, assert_never
 
 import numpy as np
 import onnx
@@ -15,21 +15,10 @@ from edge_lstm_export.layout import equal_split, interface
 from edge_lstm_export.onnx.cells import fused_cell
 from firmware_ref.ir import arithmetic, bounds, ops
 from firmware_ref.ir.graph import Array, Graph, Value
+from firmware_ref.ir.op import Op
 from firmware_ref.ir.table import SLOPE, TABLE
 
 OPSET, IR_VERSION = 18, 8
-_DIRECT = {
-    "add": "Add",
-    "sub": "Sub",
-    "mul": "Mul",
-    "div": "Div",
-    "maximum": "Max",
-    "minimum": "Min",
-    "equal": "Equal",
-    "select": "Where",
-    "sigmoid": "Sigmoid",
-    "tanh": "Tanh",
-}
 
 
 def write_onnx(graph: Graph) -> bytes:
@@ -111,55 +100,61 @@ class _Translation:
 
     def _translate(self, value: Value) -> str:
         integer = self.graph.is_integer(value)
-        if value.op in ("readings", "state"):
-            return self._int32(value.name) if integer else value.name
-        if value.op == "constant":
-            numbers = value.arrays["values"][None]
-            return self._int32(numbers) if integer else self._constant(numbers)
-        if value.op == "dense" and integer:
+        if value.op == Op.DENSE and integer:
             return self._integer_dense(value)
         inputs = [self.tensor(source) for source in value.inputs]
-        x = inputs[0]
         match value.op:
-            case "slice":
-                return self._slice(value, x)
-            case "concat":
+            case Op.READINGS | Op.STATE:
+                return self._int32(value.name) if integer else value.name
+            case Op.CONSTANT:
+                numbers = value.arrays["values"][None]
+                return self._int32(numbers) if integer else self._constant(numbers)
+            case Op.SLICE:
+                return self._slice(value, *inputs)
+            case Op.CONCAT:
                 return self.node("Concat", *inputs, axis=1)
-            case "take":
-                return self.node("Gather", x, value.arrays["indices"], axis=1)
-            case "spread":
-                return self.node("Expand", x, np.array([1, value.size]))
-            case "oldest":
-                return self.node("Gather", x, np.array([0]), axis=0)
-            case "retire":
-                return self.node("Pad", x, np.array([-1, 0, 1, 0]))
-            case "step":
-                ends = (
-                    np.array([0, ops.step_height(value)], np.int32)
-                    if integer
-                    else np.array([0, 1], np.float32)
-                )
-                return self.node("Where", self.node("Greater", x, ends[:1]), ends[1:], ends[:1])
-            case "below":
-                return self.node("Less", self.node("Abs", x), inputs[1])
-            case "dense":
-                return self.node("Gemm", x, value.arrays["weights"], value.arrays["bias"], transB=1)
-            case "quantize":
-                x = self.node("Mul", x, arithmetic.conversion_factor(self.graph, value))
+            case Op.TAKE:
+                return self.node("Gather", *inputs, value.arrays["indices"], axis=1)
+            case Op.SPREAD:
+                return self.node("Expand", *inputs, np.array([1, value.size]))
+            case Op.OLDEST:
+                return self.node("Gather", *inputs, np.array([0]), axis=0)
+            case Op.RETIRE:
+                return self.node("Pad", *inputs, np.array([-1, 0, 1, 0]))
+            case Op.MUL if integer:
+                return self._integer_mul(*inputs, shift=ops.mul_shift(value))
+            case Op.SIGMOID if integer:
+                return self.node("Gather", self.activation_table(0), *inputs)
+            case Op.TANH if integer:
+                stretch = ops.tanh_stretch(value.inputs[0].format)
+                return self.node("Gather", self.activation_table(stretch), *inputs)
+            case Op.ADD | Op.SUB | Op.MUL | Op.DIV | Op.EQUAL | Op.SIGMOID | Op.TANH:
+                return self.node(value.op.title(), *inputs)
+            case Op.MAXIMUM:
+                return self.node("Max", *inputs)
+            case Op.MINIMUM:
+                return self.node("Min", *inputs)
+            case Op.SELECT:
+                return self.node("Where", *inputs)
+            case Op.STEP:
+                height, dtype = (ops.step_height(value), "i4") if integer else (1, "f4")
+                zero, one = np.array([[0], [height]], dtype)
+                return self.node("Where", self.node("Greater", *inputs, zero), one, zero)
+            case Op.BELOW:
+                return self.node("Less", self.node("Abs", inputs[0]), inputs[1])
+            case Op.DENSE:
+                weights, bias = value.arrays["weights"], value.arrays["bias"]
+                return self.node("Gemm", *inputs, weights, bias, transB=1)
+            case Op.QUANTIZE:
+                x = self.node("Mul", *inputs, arithmetic.conversion_factor(self.graph, value))
                 low, high = np.array(arithmetic.clamp_range(self.graph, value), np.float32)
                 x = self.node("Clip", x, np.asarray(low), np.asarray(high))
                 return self._int32(self.node("Round", x)) if integer else x
-            case "dequantize":
+            case Op.DEQUANTIZE:
+                (x,) = inputs
                 x = self.node("Cast", x, to=TensorProto.FLOAT) if self.graph.integer else x
                 return self.node("Mul", x, arithmetic.conversion_factor(self.graph, value))
-            case "mul" if integer:
-                return self._integer_mul(*inputs, shift=ops.mul_shift(value))
-            case "sigmoid" if integer:
-                return self.node("Gather", self.activation_table(0), x)
-            case "tanh" if integer:
-                stretch = ops.tanh_stretch(value.inputs[0].format)
-                return self.node("Gather", self.activation_table(stretch), x)
-        return self.node(_DIRECT[value.op], *inputs)
+        assert_never(value.op)
 
     def _slice(self, value: Value, x: str) -> str:
         if parts := equal_split(self.graph, value):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, assert_never
 
 import numpy as np
 import tflite
@@ -12,19 +12,8 @@ from edge_lstm_export.layout import equal_split, interface
 from edge_lstm_export.tflite.flatbuffer import Operator, Tensor, serialize
 from firmware_ref.ir import arithmetic, bounds, ops
 from firmware_ref.ir.graph import Array, Format, Graph, Value
+from firmware_ref.ir.op import Op
 
-_DIRECT = {
-    "add": "ADD",
-    "sub": "SUB",
-    "mul": "MUL",
-    "div": "DIV",
-    "maximum": "MAXIMUM",
-    "minimum": "MINIMUM",
-    "equal": "EQUAL",
-    "select": "SELECT_V2",
-    "sigmoid": "LOGISTIC",
-    "tanh": "TANH",
-}
 _OPTIONS: dict[str, tuple[str, dict[str, Any]]] = {
     "ADD": ("AddOptions", {"PotScaleInt16": False}),
     "SUB": ("SubOptions", {"PotScaleInt16": False}),
@@ -122,37 +111,44 @@ class _Translation:
 
     def _translate(self, value: Value) -> Tensor:
         out, inputs = self._like(value), [self.tensors[source] for source in value.inputs]
-        match value.op, inputs:
-            case "readings" | "state", _:
+        x = inputs[0] if inputs else out
+        match value.op:
+            case Op.READINGS | Op.STATE:
                 return out
-            case "constant", _:
+            case Op.CONSTANT:
                 return self._filled(value.arrays["values"], out)
-            case "slice", [x]:
+            case Op.SLICE:
                 return self._slice(value, x)
-            case "concat", _:
+            case Op.CONCAT:
                 return self._concat(inputs)
-            case "take", [x]:
+            case Op.TAKE:
                 return self._op("GATHER", x, _constant(value.arrays["indices"]), out=out)
-            case "spread", [x]:
+            case Op.SPREAD:
                 return self._op("ADD", x, self._filled(0, out), out=out)
-            case "oldest", [x]:
+            case Op.OLDEST:
                 return self._sliced(x, (0, 0), (1, value.size))
-            case "retire", [x]:
+            case Op.RETIRE:
                 kept = self._sliced(x, (1, 0), (value.rows - 1, value.size))
                 return self._op("CONCATENATION", kept, self._filled(0, x), out=out, Axis=0)
-            case "below", [x, limit]:
-                return self._op("LESS", self._op("ABS", x), limit, out=out)
-            case "step", [x]:
+            case Op.ADD | Op.SUB | Op.MUL | Op.DIV | Op.MAXIMUM | Op.MINIMUM | Op.EQUAL | Op.TANH:
+                return self._op(value.op.name, *inputs, out=out)
+            case Op.SIGMOID:
+                return self._op("LOGISTIC", x, out=out)
+            case Op.SELECT:
+                return self._op("SELECT_V2", *inputs, out=out)
+            case Op.BELOW:
+                return self._op("LESS", self._op("ABS", x), inputs[1], out=out)
+            case Op.STEP:
                 return self._step(value, x, out)
-            case "dense", [x]:
+            case Op.DENSE:
                 return self._dense(value, x, out)
-            case "quantize", [x]:
+            case Op.QUANTIZE:
                 return self._quantize(value, x, out)
-            case "dequantize", [x]:
+            case Op.DEQUANTIZE:
                 if self.graph.integer:
                     x = self._op("DEQUANTIZE", x, out=Tensor(x.shape, _FLOAT))
                 return self._op("MUL", x, self._filled(value.arrays["gain"], x))
-        return self._op(_DIRECT[value.op], *inputs, out=out)
+        assert_never(value.op)
 
     def _slice(self, value: Value, x: Tensor) -> Tensor:
         if parts := equal_split(self.graph, value):

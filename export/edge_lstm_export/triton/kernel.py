@@ -6,17 +6,19 @@ in that block's rows of a scratch array, and the rest stays in registers.
 
 from __future__ import annotations
 
+from typing import assert_never
+
 import numpy as np
 
 from edge_lstm_export.c.memory import round_up
 from edge_lstm_export.plan import Plan, Task, viewed
 from firmware_ref.ir import arithmetic, ops
 from firmware_ref.ir.graph import Array, Graph, Value
+from firmware_ref.ir.op import Op
 from firmware_ref.ir.table import SLOPE, TABLE
 
 STREAMS_PER_PROGRAM = 32
 _MOST_LANES, _DEPTH = 64, 32  # an int8 product needs 16 lanes and 32 columns at least
-_INFIX = {"add": "+", "sub": "-", "mul": "*", "equal": "=="}
 _PRELUDE = """\
 import triton
 import triton.language as tl
@@ -140,14 +142,14 @@ class TritonSource:
         self._store(target, offset, self._load(piece, skip * stride, piece.size), piece.size)
 
     def _copy(self, value: Value) -> None:
-        if value.op == "take":
+        if value.op == Op.TAKE:
             self._open(value.size)
             source = viewed(value.inputs[0])
             where = self._pointer(
                 source.value, source.offset, self._constant(value.arrays["indices"], 0)
             )
             self._store(value, 0, f"tl.load({where})", value.size)
-        elif value.op == "retire":  # its last row is never written, and so stays zero
+        elif value.op == Op.RETIRE:  # its last row is never written, and so stays zero
             self._move(value, 0, value.inputs[0], skip=1)
         else:
             starts = np.cumsum([0, *(piece.size for piece in value.inputs)]).tolist()
@@ -164,7 +166,7 @@ class TritonSource:
 
     def _get(self, value: Value, offset: int) -> str:
         if (value, offset) not in self._known:
-            if value.op == "oldest" or (
+            if value.op == Op.OLDEST or (
                 value in self._plan.stored and value not in self._task.targets
             ):
                 self._known[value, offset] = self._load(value, offset, self._count)
@@ -173,45 +175,65 @@ class TritonSource:
         return self._known[value, offset]
 
     def _made(self, value: Value, offset: int) -> str:
-        if value.op == "slice":
-            return self._get(value.inputs[0], offset + value.start)
-        if value.op == "constant":
-            return self._constant(value.arrays["values"], offset)
-        if value.op == "spread":
-            return self._load(value.inputs[0], 0, 1, f"{self._lane} * 0")
-        exact = (
-            self._dense(value, offset) if value.op == "dense" else self._elementwise(value, offset)
-        )
-        if value.format.fixed and value.op in ("dense", "add", "sub", "mul"):
-            exact = (
-                f"tl.minimum(tl.maximum({exact}, {value.format.lowest}), {value.format.highest})"
-            )
-        return self._define(exact)
+        def operands() -> list[str]:
+            return [self._get(source, offset) for source in value.inputs]
 
-    def _elementwise(self, value: Value, offset: int) -> str:
-        x, *others = inputs = [self._get(source, offset) for source in value.inputs]
+        def formula(template: str) -> str:
+            return self._define(template.format(*operands()))
+
+        def saturated(exact: str) -> str:
+            low, high = value.format.lowest, value.format.highest
+            clamp = f"tl.minimum(tl.maximum({exact}, {low}), {high})"
+            return self._define(clamp if value.format.fixed else exact)
+
         match value.op:
-            case "quantize" | "dequantize":
+            case Op.READINGS | Op.STATE | Op.OLDEST | Op.CONCAT | Op.TAKE | Op.RETIRE:
+                raise ValueError(f"{value.op} is loaded from memory, not computed in a loop")
+            case Op.SLICE:
+                return self._get(value.inputs[0], offset + value.start)
+            case Op.CONSTANT:
+                return self._constant(value.arrays["values"], offset)
+            case Op.SPREAD:
+                return self._load(value.inputs[0], 0, 1, f"{self._lane} * 0")
+            case Op.DENSE:
+                return saturated(self._dense(value, offset))
+            case Op.ADD:
+                return saturated(" + ".join(operands()))
+            case Op.SUB:
+                return saturated(" - ".join(operands()))
+            case Op.MUL:
+                product = formula("{} * {}")
+                if not value.format.fixed:
+                    return product
+                shift = ops.mul_shift(value)
+                nudge = f"(({product} >> 31) | 1) + {1 << (shift - 1)}"
+                return saturated(f"({product} + {nudge}) >> {shift}")
+            case Op.DIV:
+                return formula("tl.div_rn({}, {})")
+            case Op.MAXIMUM:
+                return formula("tl.maximum({}, {})")
+            case Op.MINIMUM:
+                return formula("tl.minimum({}, {})")
+            case Op.STEP:
+                return formula(f"({{}} > 0).to(tl.int32) * {ops.step_height(value)}")
+            case Op.SIGMOID:
+                return formula("sigmoid(t_int32, {})")
+            case Op.TANH:
+                return formula(f"tanh(t_int32, {{}} * {ops.tanh_stretch(value.inputs[0].format)})")
+            case Op.BELOW:
+                return formula("tl.abs({}) < {}")
+            case Op.EQUAL:
+                return formula("{} == {}")
+            case Op.SELECT:
+                return formula("tl.where({}, {}, {})")
+            case Op.QUANTIZE:
                 factor = self._constant(arithmetic.conversion_factor(self._graph, value), offset)
-                if value.op == "dequantize":
-                    return f"{x}.to(tl.float32) * {factor}"
-                clamped = f"tl.minimum(tl.maximum({x} * {factor}, -32768.0), 32767.0)"
-                return f"({clamped} + 12582912.0).to(tl.int32, bitcast=True) - 0x4B400000"
-            case "mul" if value.format.fixed:
-                product, shift = self._define(f"{x} * {others[0]}"), ops.mul_shift(value)
-                return f"({product} + (({product} >> 31) | 1) + {1 << (shift - 1)}) >> {shift}"
-            case "sigmoid":
-                return f"sigmoid(t_int32, {x})"
-            case "tanh":
-                return f"tanh(t_int32, {x} * {ops.tanh_stretch(value.inputs[0].format)})"
-            case "step":
-                return f"({x} > 0).to(tl.int32) * {ops.step_height(value)}"
-            case "below":
-                return f"tl.abs({x}) < {others[0]}"
-            case "select" | "maximum" | "minimum" | "div":
-                name = {"select": "where", "div": "div_rn"}.get(value.op, value.op)
-                return f"tl.{name}({', '.join(inputs)})"
-        return f" {_INFIX[value.op]} ".join(inputs)
+                clamped = f"tl.minimum(tl.maximum({{}} * {factor}, -32768.0), 32767.0)"
+                return formula(f"({clamped} + 12582912.0).to(tl.int32, bitcast=True) - 0x4B400000")
+            case Op.DEQUANTIZE:
+                factor = self._constant(arithmetic.conversion_factor(self._graph, value), offset)
+                return formula(f"{{}}.to(tl.float32) * {factor}")
+        assert_never(value.op)
 
     def _dense(self, value: Value, offset: int) -> str:
         """16-bit inputs go through the int8 product as a high and a low byte."""

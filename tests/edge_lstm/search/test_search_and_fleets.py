@@ -5,7 +5,6 @@ from contextlib import ExitStack
 
 import pandas as pd
 import pytest
-from tests.edge_lstm.tasks.test_classify import motions
 
 import edge_lstm
 from edge_lstm.build.job import Columns, Job
@@ -14,6 +13,7 @@ from edge_lstm.search.limits import Limits
 from edge_lstm.search.study import Search
 from edge_lstm.training.settings import Settings
 from firmware_ref import EdgeLstmError
+from tests.edge_lstm.tasks.test_classify import motions
 from tests.logs import daily_frame, plant
 from tests.tools import free_port, listening, need, need_module, wait_for
 
