@@ -14,7 +14,6 @@ from benchmarks import models
 from benchmarks.common import geometric_mean, record
 from benchmarks.peers import Call, Shape, onnx_call, peers, tflite_call
 from benchmarks.timing import best_times
-from edge_lstm.deploy.verification import multiply_adds
 from edge_lstm.engines.native import NativeStream
 from edge_lstm.engines.onnx import onnx_bytes
 from edge_lstm_export.c import toolchain
@@ -133,7 +132,7 @@ def ceiling_rows(replays: list[dict[str, Any]]) -> list[dict[str, Any]]:
         library = ctypes.CDLL(f"{folder}/c.so")
     for shape, replay in zip(MAIN, replays, strict=False):
         graph = models.trained(shape).graph()
-        size, work = generate(graph, "m", [isa]).table_bytes[isa.name], multiply_adds(graph)
+        size, work = generate(graph, "m", [isa]).table_bytes[isa.name], graph.multiply_adds
         ns = _in_ns(
             {
                 "multiply": partial(library.multiply, work, 1000),

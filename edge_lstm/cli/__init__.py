@@ -9,7 +9,8 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from edge_lstm.cli import checking, deploying, making
+from edge_lstm.cli import boards, checking, deploying, making, streaming
+from edge_lstm.cli.groups import with_groups_expanded
 from edge_lstm.cli.output import printable
 from firmware_ref import EdgeLstmError
 
@@ -20,10 +21,10 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "search": making.search,
     "threshold": making.threshold,
     "export": deploying.export,
-    "stream": deploying.stream,
-    "boards": deploying.boards,
+    "stream": streaming.stream,
+    "boards": boards.boards,
     "compare": checking.compare,
-    "verify": checking.verify,
+    "verify": boards.verify,
     "inspect": checking.inspect,
     "bench": checking.bench,
 }
@@ -47,7 +48,7 @@ def _application(first_word: str) -> typer.Typer:
     app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
     app.callback(invoke_without_command=True)(_start)
     for name in [first_word] if first_word in _COMMANDS else _COMMANDS:
-        app.command(name)(_COMMANDS[name])
+        app.command(name)(with_groups_expanded(_COMMANDS[name]))
     return app
 
 

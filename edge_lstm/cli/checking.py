@@ -11,7 +11,7 @@ from typer import Option
 import edge_lstm
 from edge_lstm.cli import options as o
 from edge_lstm.cli.output import print_comparison, print_json, print_table
-from edge_lstm.data.options import ReadOptions
+from edge_lstm.cli.reading import Reading
 from firmware_ref import EdgeLstmError
 
 _log = logging.getLogger(__name__)
@@ -38,18 +38,14 @@ def compare(
     ] = None,
     html: Annotated[Path | None, Option(metavar="FILE", help="Write a report.")] = None,
     as_json: o.AsJson = False,
-    time: o.Time = None,
-    separator: o.Separator = None,
-    decimal: o.Decimal = None,
-    day_first: o.DayFirst = None,
-    missing: o.Missing = None,
+    *,
+    read: Reading,
 ) -> None:
     """Score float, int8 and the baselines. Given the training log, only its held-out part."""
     if model.suffix.lower() in (".onnx", ".tflite"):
         raise EdgeLstmError(f"give the .elstm file first, and {model} with --exported")
     if html and html.resolve() in (model.resolve(), data.resolve()):
         raise EdgeLstmError(f"writing {html} would destroy the input; choose another name")
-    read = ReadOptions(time, separator, decimal, day_first, missing)
     report = edge_lstm.compare(
         edge_lstm.load(model),
         data,
@@ -68,41 +64,6 @@ def compare(
         )
 
 
-def verify(
-    model: o.ModelFile, board: o.Board = None, data: o.OwnData = None, as_json: o.AsJson = False
-) -> None:
-    """Check that every installed engine, or an emulated board, gives the reference's answer."""
-    report = edge_lstm.verify(edge_lstm.load(model), data, board=board)
-    if as_json:
-        print_json(report)
-    else:
-        found = (
-            {f"emulated {report['core']}": report["differences"]}
-            if board
-            else report["differences"]
-        )
-        rows = [
-            [name, f"{count:,} values differ" if count else "identical"]
-            for name, count in found.items()
-        ]
-        rows += [[name, f"not run: {why}"] for name, why in report.get("skipped", {}).items()]
-        print_table(
-            [["", f"against firmware_ref, over {report['steps']:,} steps"], *rows], text_columns=2
-        )
-        if board:
-            print(
-                "{instructions_per_step:,} instructions per step "
-                "({integer_instructions_per_step:,} through the "
-                "integer entry); these are not cycles\nflash "
-                "{flash_bytes:,} bytes; RAM {ram_bytes:,} bytes, "
-                "of which {stack_bytes:,} are stack".format(**report)
-            )
-    if not report["identical"]:
-        raise EdgeLstmError("the results differ from the reference")
-    if not report.get("fits", True):
-        raise EdgeLstmError(f"the model does not fit {board}")
-
-
 def inspect(
     model: o.ModelFile,
     memory: Annotated[
@@ -110,9 +71,11 @@ def inspect(
     ] = False,
     data: o.OwnData = None,
     as_json: o.AsJson = False,
+    *,
+    read: Reading,
 ) -> None:
     """Show a model's layers, sizes and cost."""
-    report = edge_lstm.inspect(edge_lstm.load(model), data, with_memory=memory)
+    report = edge_lstm.inspect(edge_lstm.load(model), data, with_memory=memory, read=read)
     if as_json:
         print_json(report)
         return

@@ -9,8 +9,6 @@ from typer import Argument, Option
 
 import edge_lstm
 from edge_lstm.cli import options as o
-from edge_lstm.cli.output import print_table
-from edge_lstm.data.options import ReadOptions
 from firmware_ref import EdgeLstmError
 
 
@@ -71,57 +69,3 @@ def export(
     if len(listed) < len(done.files):
         print(f"wrote {output / 'lib'}; on the Pi, run: python3 run.py < readings.csv")
     print(*(f"checked in {check}" for check in done.checks), *done.notes, sep="\n")
-
-
-def stream(
-    model: o.ModelFile,
-    data: Annotated[
-        str,
-        Argument(
-            metavar="[DATA]",
-            help="A log, - for standard input, a serial port, or mqtt[s]://HOST/TOPIC.",
-        ),
-    ] = "-",
-    engine: Annotated[str, Option(help="auto, native, numpy, onnx, tflite or torch.")] = "auto",
-    precision: o.Precision = "int8",
-    follow: Annotated[
-        bool, Option("--follow", help="Keep reading as the log grows, across rotation.")
-    ] = False,
-    baud: Annotated[int | None, Option(min=1, help="Of a serial port. [default: 115200]")] = None,
-    format: Annotated[str, Option(help="json or csv.")] = "json",
-    to: Annotated[
-        str, Option(metavar="ADDRESS", help="mqtt[s]://HOST/TOPIC, or - for standard output.")
-    ] = "-",
-    key: Annotated[
-        str | None, Option(metavar="FIELD", help="Keep one state for each value of this field.")
-    ] = None,
-    state: Annotated[
-        Path | None, Option(metavar="FILE", help="Keep the state here across restarts.")
-    ] = None,
-    save_every: Annotated[
-        float, Option(min=0, metavar="SECONDS", help="How often to write --state.")
-    ] = 300,
-    time: o.Time = None,
-    separator: o.Separator = None,
-    decimal: o.Decimal = None,
-    day_first: o.DayFirst = None,
-    missing: o.Missing = None,
-) -> None:
-    """Print a result for each reading of a log or a live feed."""
-    from edge_lstm.live.service import Service, serve
-
-    loaded, read = edge_lstm.load(model), ReadOptions(time, separator, decimal, day_first, missing)
-    service = Service(data, follow, baud, to, format, key, state, save_every, read)
-    serve(loaded, loaded.stream(engine, precision=precision), service)
-
-
-def boards() -> None:
-    """List the boards that --board takes, and how far each is tested."""
-    from edge_lstm_export.boards.catalog import BOARDS
-
-    def size(count: int | None) -> str:
-        return f"{count >> 10} KB" if count else "-"
-
-    rows = [[b.name, b.core.name, b.core.isa, size(b.flash), size(b.ram), b.tested] for b in BOARDS]
-    print_table([["board", "core", "kernel", "flash", "RAM", "tested"], *rows], text_columns=6)
-    print("None has been tested on a physical board.")

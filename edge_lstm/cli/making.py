@@ -11,6 +11,7 @@ from typer import Argument, Option
 
 import edge_lstm
 from edge_lstm.cli import options as o
+from edge_lstm.cli.reading import Reading
 from edge_lstm.data.options import ReadOptions
 from edge_lstm.training.settings import Settings
 from firmware_ref import EdgeLstmError
@@ -50,11 +51,8 @@ def train(
     shared: o.Shared = False,
     workers: o.WorkerCount = None,
     scheduler: o.Scheduler = None,
-    time: o.Time = None,
-    separator: o.Separator = None,
-    decimal: o.Decimal = None,
-    day_first: o.DayFirst = None,
-    missing: o.Missing = None,
+    *,
+    read: Reading,
 ) -> None:
     """Train a model on a log, and quantize it to int8."""
     settings = Settings(
@@ -65,7 +63,6 @@ def train(
     )  # fmt: skip
     from edge_lstm.cli.runs import Run
 
-    read = ReadOptions(time, separator, decimal, day_first, missing)
     Run(
         data, output, settings, target, inputs, sequence, read, group_by, shared, workers, scheduler
     ).train(repeats)
@@ -104,11 +101,8 @@ def search(
     shared: o.Shared = False,
     workers: o.WorkerCount = None,
     scheduler: o.Scheduler = None,
-    time: o.Time = None,
-    separator: o.Separator = None,
-    decimal: o.Decimal = None,
-    day_first: o.DayFirst = None,
-    missing: o.Missing = None,
+    *,
+    read: Reading,
 ) -> None:
     """Find the best model that fits a board. Run it again to resume."""
     settings = Settings(
@@ -118,10 +112,7 @@ def search(
     from edge_lstm.cli.runs import Run
     from edge_lstm.search.limits import Limits
 
-    read, limits = (
-        ReadOptions(time, separator, decimal, day_first, missing),
-        Limits(board, max_flash, max_ram, max_instructions),
-    )
+    limits = Limits(board, max_flash, max_ram, max_instructions)
     Run(
         data, output, settings, target, inputs, sequence, read, group_by, shared, workers, scheduler
     ).search(limits, seconds)
@@ -165,11 +156,8 @@ def import_(
         Option(help="Between a state dict's dense layers: relu, tanh, sigmoid or linear."),
     ] = None,
     max_loss: o.MaxLoss = Settings.max_loss,
-    time: o.Time = None,
-    separator: o.Separator = None,
-    decimal: o.Decimal = None,
-    day_first: o.DayFirst = None,
-    missing: o.Missing = None,
+    *,
+    read: Reading,
 ) -> None:
     """Quantize a model that was trained elsewhere."""
     try:
@@ -185,7 +173,7 @@ def import_(
         target=target, window=window, fine_tune=fine_tune, scaler=scaler(mean, scale),
         target_scaler=scaler(target_mean, target_scale), task=task, max_loss=max_loss,
         classes=classes.split(",") if classes else (), false_alarm_rate=false_alarm_rate,
-        read=ReadOptions(time, separator, decimal, day_first, missing),
+        read=read,
     )  # fmt: skip
     path = o.model_path(output, model.name, Path(file), data, weights)
     model.save(path)
@@ -223,7 +211,7 @@ def demo(
     _log.info(
         "forecasting tomorrow's low in Seattle from daily lows and highs (NOAA, public domain)"
     )
-    train(data, model, target=["temp_min"], inputs=["temp_max"])
+    train(data, model, target=["temp_min"], inputs=["temp_max"], read=ReadOptions())
     for format in ("c", "onnx", "tflite"):
         print()
         deploying.export(str(model), format, output)

@@ -104,20 +104,6 @@ Window = Annotated[
 ]
 Weights = Annotated[Path | None, Option(help="With model.py:Class, its trained weights.")]
 
-Time = Annotated[
-    str | None,
-    Option("--time", metavar="COL", help="The time column; 'none' makes each row one step."),
-]
-Separator = Annotated[str | None, Option(help="The field separator, if it is misread.")]
-Decimal = Annotated[str | None, Option(help="The decimal mark, if it is ambiguous.")]
-DayFirst = Annotated[
-    bool | None, Option("--day-first/--month-first", help="The order of dates, if it is ambiguous.")
-]
-Missing = Annotated[
-    float | None,
-    Option(metavar="NUMBER", help="What the logger writes for no reading; nan for nothing."),
-]
-
 
 def model_path(output: Path | None, stem: str, *sources: Path | None) -> Path:
     path = output or Path(f"{stem}.elstm")

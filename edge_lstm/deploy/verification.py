@@ -23,7 +23,6 @@ from edge_lstm_export.c.source import Source, generate
 from edge_lstm_export.c.toolchain import MissingToolError, runnable_instruction_sets
 from firmware_ref import EdgeLstmError, Model, Stream
 from firmware_ref.ir.graph import Array, Graph
-from firmware_ref.ir.op import Op
 from firmware_ref.stream import NumpyStream
 
 SELF_TEST_STEPS = 8
@@ -31,14 +30,10 @@ _MOST_WORK = 4e8  # multiply-adds in one check
 _FLOAT_TOLERANCE = 1e-3  # of the result's range
 
 
-def multiply_adds(graph: Graph) -> int:
-    return sum(v.rows * v.arrays["weights"].size for v in graph.values if v.op == Op.DENSE)
-
-
 def check_readings(
     model: Model, steps: int, data: Any = None, read: ReadOptions | None = None
 ) -> Array:
-    steps = int(np.clip(_MOST_WORK // multiply_adds(model.graph()), min(100, steps), steps))
+    steps = int(np.clip(_MOST_WORK // model.graph().multiply_adds, min(100, steps), steps))
     if data is None:
         return synthetic.hard_readings(model, steps)
     return Series.for_model(model, data, read or ReadOptions()).steps.readings[:steps]

@@ -103,7 +103,7 @@ def evaluate(
     graphs = {"float": model.graph("float32"), "int8": model.graph("int8")}
     results = {name: series.replay(graph)[steps] for name, graph in graphs.items()}
     if exported:
-        from edge_lstm.deploy.export import open_exported
+        from edge_lstm.engines.exported import open_exported
 
         results["exported"] = series.steps.replay(open_exported(model, Path(exported)))[steps]
     if isinstance(output, Classifier):

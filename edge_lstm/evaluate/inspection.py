@@ -8,7 +8,6 @@ import numpy as np
 
 from edge_lstm.data.options import ReadOptions
 from edge_lstm.data.series import Series
-from edge_lstm.deploy.verification import multiply_adds
 from edge_lstm.evaluate import influence, synthetic
 from firmware_ref import Model
 from firmware_ref.heads.detector import Detector
@@ -58,7 +57,7 @@ def inspect(
             for layer in network.layers
         ],
         "parameters": sum(array.size for array in network.parameters()),
-        "multiply_adds_per_step": multiply_adds(graph),
+        "multiply_adds_per_step": graph.multiply_adds,
         "bytes": {"int8": _bytes(graph), "float32": _bytes(model.graph("float32"))},
         "state": {state.name: list(state.before.shape) for state in graph.states},
         "features": _features(model),

@@ -131,6 +131,10 @@ class Graph:
     def precision(self) -> str:
         return "int8" if self.integer else "float32"
 
+    @property
+    def multiply_adds(self) -> int:
+        return sum(v.rows * v.arrays["weights"].size for v in self.values if v.op == Op.DENSE)
+
     def is_integer(self, value: Value) -> bool:
         return self.integer and value.format.fixed
 

@@ -5,9 +5,9 @@ import pytest
 import tflite
 
 import edge_lstm
-from edge_lstm_export.boards.packages import arena_bytes
 from edge_lstm_export.onnx.graph import write_onnx
 from edge_lstm_export.tflite.graph import write_tflite
+from edge_lstm_export.tflite.micro import arena_bytes
 from tests.export.runtimes import in_micro
 from tests.random_models import TASKS, calm_readings, random_import, random_model
 from tests.tools import ROOT, need_module, run
