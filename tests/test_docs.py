@@ -29,7 +29,7 @@ def test_the_examples_run(page, model_file, tmp_path):
             code = f"{need('gcc')} {' '.join(STRICT)} -Iout main.c out/room.c -o main && ./main"
         shell = [sys.executable] if language == "python" else ["bash", "-eo", "pipefail"]
         printed = run(*shell, "-c", code, **options)
-        if page.stem == "exports" and language != "sh":
+        if page.stem in ("exports", "tflite") and language != "sh":
             assert np.float32(printed) == edge_lstm.load(model_file).stream().step(21.5)[0]
 
 

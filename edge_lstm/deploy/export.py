@@ -9,7 +9,7 @@ from edge_lstm.deploy.target import Export, Order
 from edge_lstm.deploy.targets import TARGETS
 from edge_lstm.deploy.verification import Reference, check_readings
 from edge_lstm_export.boards.catalog import board_named
-from edge_lstm_export.c.source import check_name, identifier_from
+from edge_lstm_export.names import check_name, identifier_from
 from firmware_ref import EdgeLstmError, Model
 from firmware_ref.files import PathLike, write_atomically
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import edge_lstm
 from edge_lstm_export.c.memory import literal
-from edge_lstm_export.c.source import identifier_from
+from edge_lstm_export.names import identifier_from
 from firmware_ref import EdgeLstmError
 from tests.random_models import random_model
 from tests.tools import STRICT, need, run

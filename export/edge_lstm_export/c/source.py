@@ -15,43 +15,12 @@ from edge_lstm_export.c.memory import NUMPY_TYPES, Buffer, Tables, round_up
 from edge_lstm_export.c.primitives import primitives_for, templates
 from edge_lstm_export.c.tasks import TaskWriter
 from edge_lstm_export.c.variant import Variant
+from edge_lstm_export.names import check_name
 from edge_lstm_export.plan import Phase, viewed
-from firmware_ref.errors import EdgeLstmError
 from firmware_ref.ir import arithmetic
 from firmware_ref.ir.graph import Array, Graph
 from firmware_ref.ir.op import Op
 from firmware_ref.stream import NumpyStream
-
-_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,62}")
-# With the export's folder on the include path, NAME.h would hide one of these.
-_SYSTEM_HEADERS = frozenset(
-    [
-        "alloca",
-        "arduino",
-        "assert",
-        "ctype",
-        "endian",
-        "errno",
-        "features",
-        "float",
-        "immintrin",
-        "inttypes",
-        "limits",
-        "locale",
-        "math",
-        "signal",
-        "stdarg",
-        "stdbool",
-        "stddef",
-        "stdint",
-        "stdio",
-        "stdlib",
-        "string",
-        "strings",
-        "time",
-        "unistd",
-    ]
-)
 
 
 @dataclass(frozen=True)
@@ -74,18 +43,6 @@ class Source:
     @property
     def state_bytes(self) -> int:
         return round_up(sum(buffer.nbytes for buffer in self.state.values()), 4)
-
-
-def identifier_from(stem: str) -> str:
-    """The nearest legal name to a file's stem."""
-    name = re.sub(r"[^A-Za-z0-9]+", "_", stem).strip("_")[:50]
-    legal = _NAME.fullmatch(name) and name.lower() not in _SYSTEM_HEADERS
-    return name if legal else f"model_{name}".rstrip("_")
-
-
-def check_name(name: str) -> None:
-    if not _NAME.fullmatch(name) or name.lower() in _SYSTEM_HEADERS:
-        raise EdgeLstmError(f"{name!r} cannot name an export; try {identifier_from(name)!r}")
 
 
 def generate(
