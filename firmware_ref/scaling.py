@@ -25,7 +25,12 @@ class Scaling:
     drift: Array  # the usual change per step: a meter's rate, and 0 for most sensors
     change_gain: Array
     level_gain: Array
-    missing_marker: Array  # what the logger writes for "no reading"; NaN if it has no such number
+    missing_marker: Array  # what the logger writes for "no reading": one or a row for each input
+
+    @property
+    def markers(self) -> Array:
+        """(inputs, most markers of any input), padded with NaN."""
+        return self.missing_marker.reshape(len(self.centre), -1)
 
     @property
     def width(self) -> int:
@@ -35,8 +40,8 @@ class Scaling:
         last = ops.state("last", readings.size, FLOAT)
         limit = ops.filled(READING_LIMIT, readings)
         centred = ops.sub(readings, ops.constant(self.centre))
-        if not np.isnan(self.missing_marker).all():
-            marker = ops.constant(np.nan_to_num(self.missing_marker, nan=2 * READING_LIMIT))
+        for markers in self.markers.T[~np.isnan(self.markers).all(axis=0)]:
+            marker = ops.constant(np.nan_to_num(markers, nan=2 * READING_LIMIT))
             centred = ops.select(ops.equal(readings, marker), limit, centred)
         present = ops.named("present", ops.below(centred, limit))
         expected = ops.add(last, ops.constant(self.drift)) if self.drift.any() else last

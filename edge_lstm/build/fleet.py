@@ -19,6 +19,7 @@ from edge_lstm.build.train import fit_model, tested
 from edge_lstm.build.workers import INLINE, Workers
 from edge_lstm.data.columns import Records
 from edge_lstm.data.log import Log, newest_first, read_log
+from edge_lstm.data.markers import pooled_markers
 from edge_lstm.data.series import Series
 from edge_lstm.data.timeline import LONG_GAP, Cadence
 from edge_lstm.evaluate.comparison import evaluate
@@ -169,7 +170,7 @@ def one_for_all(
             replace(model, training={**model.training, "cadence": vars(cadence)}), recipe, path
         )
     for name, job in jobs.items():
-        series = replace(job.series, cadence=cadence, markers=model.network.scaling.missing_marker)
+        series = replace(job.series, cadence=cadence, markers=model.network.scaling.markers)
         rows = settings.boundaries(series.rows)[1]
         seen = {"rows": rows, "fingerprint": series.fingerprint(rows)}
         own = replace(model, training={**model.training, "seen": seen})
@@ -206,7 +207,7 @@ def _joined(jobs: list[Job], settings: Settings) -> tuple[Job, Cadence]:
             clock = seconds[-1:].sum() + 2 * LONG_GAP if len(seconds) else clock
             pieces.append(replace(records, seconds=seconds))
             sizes[part] += len(records)
-    markers = np.fmax.reduce([job.series.markers for job in jobs])
+    markers = pooled_markers([job.series.markers for job in jobs])
     series = Series(
         replace(first.series.log, records=Records.joined(pieces)),
         Cadence(1.0, cadence.fill),

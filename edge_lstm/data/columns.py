@@ -13,6 +13,7 @@ from edge_lstm.data import names
 from edge_lstm.data.cells import MISSING, Column, Kind, NumberReader
 from edge_lstm.data.clock import Clock, epoch_unit
 from edge_lstm.data.layout import Layout
+from edge_lstm.data.markers import is_marker
 from edge_lstm.data.options import ReadOptions
 from firmware_ref import EdgeLstmError
 from firmware_ref.ir.graph import Array
@@ -38,7 +39,7 @@ class Request:
 
 @dataclass(frozen=True)
 class Records:
-    values: Array  # (rows, columns), float32, NaN where missing
+    values: Array  # (rows, columns), float64, NaN where missing
     seconds: Array | None = None
     stamps: Array | None = None  # the time as it was written
     texts: tuple[Array, ...] = ()
@@ -205,10 +206,9 @@ class ColumnReader:
 
         if not self.values:
             raise EdgeLstmError(f"no column holds readings: {names.listed(self.layout.names)}")
-        with np.errstate(over="ignore"):
-            values = np.stack([numbers(k) for k in self.values], axis=1).astype(np.float32)
+        values = np.stack([numbers(k) for k in self.values], axis=1)
         if self.request.options.missing is not None:
-            values[values == np.float32(self.request.options.missing)] = np.nan
+            values[is_marker(values, np.array([self.request.options.missing], np.float32))] = np.nan
         texts = (as_labels([""] * len(values) if k is None else column(k)) for k in self.texts)
         records = Records(values, texts=tuple(texts))
         if not self.time:

@@ -28,7 +28,7 @@ def read_sequences(data: Any, request: Request) -> tuple[tuple[str, ...], Record
     """The records' texts are each row's label and the number of its sequence."""
     given, labels = _ts_file(Path(data)) if is_ts_file(data) else data
     try:
-        sequences = [np.asarray(one, np.float32).reshape(len(one), -1) for one in given]
+        sequences = [np.asarray(one, np.float64).reshape(len(one), -1) for one in given]
         values = np.concatenate(sequences)
     except (TypeError, ValueError) as error:
         problem = "sequences must each be (time, features) numbers, with the same features"
@@ -65,7 +65,7 @@ def _ts_file(path: Path) -> tuple[list[Array], list[str]]:
 def _ts_sequence(channels: Sequence[str], line: int) -> Array:
     cells = zip_longest(*(c.replace("?", "nan").split(",") for c in channels), fillvalue="nan")
     try:
-        values = np.array(list(cells), np.float32)
+        values = np.array(list(cells), np.float64)
         return values[: np.flatnonzero(~np.isnan(values).all(axis=1))[-1] + 1]  # drop any padding
     except (ValueError, IndexError) as error:
         raise EdgeLstmError(f"line {line}: expected numbers, ':' and a label") from error

@@ -49,7 +49,7 @@ class Series:
     def for_training(cls, log: Log, options: ReadOptions) -> Series:
         markers = find_markers(log.records.values)
         if options.missing is not None:
-            markers[:] = options.missing
+            markers = np.full_like(markers[:, :1], options.missing)
         return cls(log, Cadence.of(log.records), markers)
 
     @classmethod
@@ -58,7 +58,7 @@ class Series:
     ) -> Series:
         request = Request(model.inputs, texts, options_for(model, options))
         log = read_log(data, request)
-        return cls(log, cadence_of(model), model.network.scaling.missing_marker)
+        return cls(log, cadence_of(model), model.network.scaling.markers)
 
     def as_sequences(self) -> Series:
         """If the log's last text column has ids, each id's rows together as a run of their own."""
@@ -105,7 +105,7 @@ class Series:
 
     def fingerprint(self, rows: int) -> str:
         """Recognises the same readings again, however the file was saved."""
-        values = without_markers(self.log.records.values[:rows], self.markers)
+        values = without_markers(self.log.records.values[:rows], self.markers).astype(np.float32)
         return hashlib.sha256(np.nan_to_num(values + 0, nan=np.inf).tobytes()).hexdigest()[:32]
 
     def summary(self) -> list[str]:
@@ -114,8 +114,9 @@ class Series:
         lines.append(runs if self.by_sequence else describe(self.cadence, self.steps))
         values = self.log.records.values
         absent = np.isnan(without_markers(values, self.markers)).sum(axis=0)
-        for name, count, marker in zip(self.log.names, absent, self.markers, strict=True):
+        for name, count, markers in zip(self.log.names, absent, self.markers, strict=True):
             if count:
-                cause = "" if np.isnan(marker) else f", counting {marker:g} as missing"
+                listed = " and ".join(f"{marker:g}" for marker in markers[~np.isnan(markers)])
+                cause = f", counting {listed} as missing" if listed else ""
                 lines.append(f"{count:,} missing in {name}{cause}")
         return lines

@@ -76,7 +76,8 @@ class Timeline:
     was_late: bool = False
 
     def steps(self, records: Records) -> Steps:
-        values, period = records.values, self.cadence.period
+        with np.errstate(over="ignore"):
+            values, period = records.values.astype(np.float32), self.cadence.period
         if self.by_sequence and len(values):
             ids = np.concatenate([np.array([self.sequence]), records.texts[-1]])
             self.sequence = ids[-1]

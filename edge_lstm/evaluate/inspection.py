@@ -65,9 +65,9 @@ def inspect(
         "season": getattr(network.predictor, "season", 0),
         "period_seconds": model.training.get("cadence", {}).get("period"),
         "missing_markers": {
-            name: float(marker)
-            for name, marker in zip(model.inputs, network.scaling.missing_marker, strict=True)
-            if not np.isnan(marker)
+            name: found[0] if len(found) == 1 else found
+            for name, markers in zip(model.inputs, network.scaling.markers, strict=True)
+            if (found := markers[~np.isnan(markers)].tolist())
         },
         "threshold": network.output.threshold if isinstance(network.output, Detector) else None,
         "warm_up_steps": model.training.get("warm_up"),

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from edge_lstm.data.columns import Records
+from edge_lstm.data.markers import is_marker
 from edge_lstm.data.series import cadence_of
 from edge_lstm.data.timeline import Timeline
 from firmware_ref import EdgeLstmError, Model, Stream
@@ -84,7 +85,7 @@ class Tracks:
         return results, ages < self._model.training.get("warm_up", 0)
 
     def _watch_inputs(self, key: str, track: Track, values: Array) -> None:
-        missing = ~np.isfinite(values) | (values == self._model.network.scaling.missing_marker)
+        missing = ~np.isfinite(values) | is_marker(values, self._model.network.scaling.markers)
         outside = ((values < self._low) | (values > self._high)) & ~missing
         sensor, names = f"{key!r}: " if key else "", self._model.inputs
         for k in _reaching_report(track.missing, missing, ~missing):

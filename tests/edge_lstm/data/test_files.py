@@ -13,7 +13,6 @@ from hypothesis import strategies as st
 from edge_lstm.data.columns import Records, Request
 from edge_lstm.data.lines import LineSplitter
 from edge_lstm.data.log import read_log
-from edge_lstm.data.markers import find_markers
 from edge_lstm.data.options import ReadOptions
 from edge_lstm.data.text import TextReader
 from firmware_ref import EdgeLstmError
@@ -21,7 +20,7 @@ from tests.logs import daily_frame
 from tests.tools import real_data
 
 FRAME = daily_frame(300)
-VALUES = FRAME[["temp", "pressure"]].to_numpy(np.float32)
+VALUES = FRAME[["temp", "pressure"]].to_numpy()
 SECONDS = (FRAME["time"] - pd.Timestamp(0)).dt.total_seconds().to_numpy()
 CLEAN = FRAME.to_csv(index=False)
 HEADER, BODY = CLEAN.split("\n", 1)
@@ -208,20 +207,19 @@ def test_mixed_devices_are_not_read_as_one(tmp_path):
         read_log(saved(tmp_path, csv(FRAME.assign(device=["a", "b"] * 150))), WANTED)
 
 
-def test_a_marker_is_found_but_a_real_extreme_is_not():
-    rng = np.random.default_rng(0)
-    columns = [
-        rng.normal(20, 3, 500),
-        rng.normal(900, 200, 500),
-        rng.uniform(-200, 50, 500),
-        rng.normal(90, 6, 500).clip(0, 99.9),
-        rng.normal(20, 3, 500),
-    ]
-    for column, marker in zip(columns, (-200, -9999, -200, 99.9, -127), strict=True):
-        column[::50] = marker
-    np.testing.assert_array_equal(
-        find_markers(np.float32(columns).T), [-200, -9999, np.nan, np.nan, -127]
-    )
+def test_a_meter_keeps_every_digit(tmp_path):
+    frame = FRAME.assign(kwh=(45_000_000 + FRAME["temp"].cumsum()).round(2))
+    frame.to_parquet(tmp_path / "log.parquet")
+    lines = saved(tmp_path, frame.to_json(orient="records", lines=True), "log.jsonl")
+    for data in (
+        saved(tmp_path, csv(frame)),
+        lines,
+        tmp_path / "log.parquet",
+        frame,
+        frame["kwh"].to_numpy(),
+    ):
+        values = read_log(data, Request(("kwh",))).records.values
+        np.testing.assert_allclose(values[:, 0], frame["kwh"], rtol=1e-15)
 
 
 @quick
