@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from copy import copy
+from functools import partial
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,9 +16,36 @@ from firmware_ref.files import PathLike, reading_archive, write_archive
 from firmware_ref.ir.arithmetic import Kernel, kernel
 from firmware_ref.ir.graph import Array, Graph, Value
 from firmware_ref.ir.op import Op
+from firmware_ref.readings import as_array
 
 
-class Stream(ABC):
+class Copyable(ABC):
+    """Copied and pickled as its constructor's arguments and its state.
+
+    So a copy shares nothing that changes, whatever memory or runtime an engine keeps that in.
+    """
+
+    _constructor: Callable[[], Self]
+
+    def __new__(cls, *arguments: Any, **options: Any) -> Self:
+        self = super().__new__(cls)
+        self._constructor = partial(cls, *arguments, **options)
+        return self
+
+    @abstractmethod
+    def __getstate__(self) -> Any: ...
+
+    @abstractmethod
+    def __setstate__(self, state: Any) -> None: ...
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._constructor, (), self.__getstate__()
+
+    def __deepcopy__(self, _memo: Any) -> Self:
+        return copy(self)
+
+
+class Stream(Copyable):
     """One model following one sensor. State carries from each call to the next, until `reset`."""
 
     engine: str
@@ -37,14 +66,14 @@ class Stream(ABC):
 
     def step(self, reading: ArrayLike | Mapping[str, float], /) -> Array:
         """Take one number for each input, in order or by name. NaN means missing."""
-        row = self._numbers(reading, one=True)
+        row = as_array(reading, self.graph.signature.inputs, one_step=True)
         if row.size != self.graph.readings.size:
             raise self._wrong_width(f"{row.size}")
         return self._advance(row.reshape(1, -1)).reshape(-1)
 
     def run(self, readings: ArrayLike) -> Array:
         """`step` through (time, inputs), giving (time, outputs)."""
-        rows, width = self._numbers(readings), self.graph.readings.size
+        rows, width = as_array(readings, self.graph.signature.inputs), self.graph.readings.size
         if rows.ndim == 1 and (width == 1 or not rows.size):
             rows = rows.reshape(-1, width)
         if rows.ndim != 2 or rows.shape[1] != width:
@@ -70,6 +99,12 @@ class Stream(ABC):
                 raise EdgeLstmError(f"the state {state.name!r} does not fit this model")
         self._write_state([arrays[state.name].copy() for state in self.graph.states])
 
+    def __getstate__(self) -> dict[str, Array]:
+        return self.state
+
+    def __setstate__(self, state: dict[str, Array]) -> None:
+        self.state = state
+
     def save_state(self, path: PathLike) -> None:
         write_archive(path, "state", self.owner, self.state)
 
@@ -93,28 +128,6 @@ class Stream(ABC):
         if self.graph.is_integer(value):
             return bool(value.format.lowest <= array.min() <= array.max() <= value.format.highest)
         return bool(np.isfinite(array).all())
-
-    def _numbers(self, readings: Any, *, one: bool = False) -> Array:
-        # A pandas row is labelled by column, but a pandas column is labelled by time.
-        labelled_row = hasattr(readings, "iloc") and readings.index.dtype.kind == "O"
-        if isinstance(readings, Mapping) or hasattr(readings, "columns") or (one and labelled_row):
-            readings = self._by_name(readings)
-        try:
-            with np.errstate(over="ignore"):
-                return np.asarray(readings, np.float32, order="C")
-        except (TypeError, ValueError, OverflowError) as error:
-            raise EdgeLstmError(f"readings must be numbers: {error}") from error
-
-    def _by_name(self, table: Any) -> Any:
-        """The model's own columns of a dict or DataFrame, whose order means nothing."""
-        names = self.graph.signature.inputs
-        keys = {str(key): key for key in table.keys()}  # noqa: SIM118
-        if all(name.isdigit() for name in names) and not set(names) <= set(keys):
-            keys = {str(position): key for position, key in enumerate(keys.values(), 1)}
-        for name in names:
-            if name not in keys:
-                raise EdgeLstmError(f"the readings have no {name!r}; they have {list(keys)}")
-        return np.transpose([table[keys[name]] for name in names])
 
     def _wrong_width(self, given: str) -> EdgeLstmError:
         names = ", ".join(self.graph.signature.inputs)

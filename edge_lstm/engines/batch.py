@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import os
-from abc import ABC, abstractmethod
+from abc import abstractmethod
+from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -15,33 +17,49 @@ from edge_lstm.engines.native import Kernel
 from edge_lstm.optional import needing
 from firmware_ref import EdgeLstmError, Stream
 from firmware_ref.ir.graph import Array, Graph
+from firmware_ref.readings import as_array
+from firmware_ref.stream import Copyable
 
 _STEPS_WORTH_A_THREAD = 256
 
 
-class Streams(ABC):
+def _positive(number: Any, what: str) -> int:
+    if not isinstance(number, Integral) or int(number) < 1:
+        raise EdgeLstmError(f"there must be a whole number of {what}, at least one, not {number!r}")
+    return int(number)
+
+
+class Streams(Copyable):
     def __init__(self, graph: Graph, count: int) -> None:
-        if count < 1:
-            raise EdgeLstmError(f"there must be at least one stream, not {count}")
-        self.graph, self.count = graph, count
+        self.graph, self.count = graph, _positive(count, "streams")
 
     @abstractmethod
     def _advance(self, readings: Array) -> Array: ...
 
     @abstractmethod
-    def reset(self, which: Any = slice(None)) -> None:
-        """All streams, or those at the given positions."""
+    def _reset(self, positions: Array) -> None: ...
 
-    def step(self, readings: ArrayLike) -> Array:
-        """(streams, inputs) to (streams, outputs)."""
+    def reset(self, which: int | slice | Iterable[int] | None = None) -> None:
+        """All streams, or those that a position, some positions, a slice or a mask picks."""
+        index: Any = slice(None) if which is None else which
+        try:
+            if isinstance(index, Iterable) and not isinstance(index, np.ndarray):
+                index = list(index)  # as an index, a tuple would mean one position on each axis
+            positions = np.arange(self.count)[index].reshape(-1)
+        except (IndexError, TypeError, ValueError) as error:
+            raise EdgeLstmError(f"cannot pick among {self.count} streams: {error}") from error
+        self._reset(positions)
+
+    def step(self, readings: ArrayLike | Mapping[str, ArrayLike]) -> Array:
+        """(streams, inputs) to (streams, outputs). A DataFrame or dict goes by name."""
         return self._advance(self._checked(readings, "(streams, inputs)", 2)[:, None])[:, 0]
 
-    def run(self, readings: ArrayLike) -> Array:
+    def run(self, readings: ArrayLike | Mapping[str, ArrayLike]) -> Array:
         """(streams, time, inputs) to (streams, time, outputs)."""
         return self._advance(self._checked(readings, "(streams, time, inputs)", 3))
 
-    def _checked(self, readings: ArrayLike, axes: str, dimensions: int) -> Array:
-        array, width = np.ascontiguousarray(readings, np.float32), self.graph.readings.size
+    def _checked(self, readings: Any, axes: str, dimensions: int) -> Array:
+        array, width = as_array(readings, self.graph.signature.inputs), self.graph.readings.size
         array = array[..., None] if array.ndim == dimensions - 1 and width == 1 else array
         if array.ndim != dimensions or (len(array), array.shape[-1]) != (self.count, width):
             wanted = f"{axes} with {self.count} streams and {width} input(s)"
@@ -53,11 +71,16 @@ class NativeStreams(Streams):
     def __init__(self, graph: Graph, count: int, threads: int | None = None) -> None:
         super().__init__(graph, count)
         self._kernel = Kernel(graph, many_streams=True)
-        self._threads = max(threads or os.cpu_count() or 1, 1)
-        self._memory = self._kernel.new_memory(count)
-        self._helpers = ThreadPoolExecutor(self._threads)
+        self._threads = _positive(threads or os.cpu_count() or 1, "threads")
+        try:
+            self._memory = self._kernel.new_memory(self.count)
+        except (MemoryError, ValueError) as error:
+            raise EdgeLstmError(f"there is not enough memory for {count:,} streams") from error
+        self._pool, self._pool_process = ThreadPoolExecutor(self._threads), os.getpid()
 
     def _advance(self, readings: Array) -> Array:
+        if self._pool_process != os.getpid():  # a forked child has none of its parent's threads
+            self._pool, self._pool_process = ThreadPoolExecutor(self._threads), os.getpid()
         steps = readings.shape[1]
         results = np.empty((self.count, steps, self.graph.result.size), np.float32)
         shares = max(min(self._threads, self.count * steps // _STEPS_WORTH_A_THREAD), 1)
@@ -67,14 +90,21 @@ class NativeStreams(Streams):
             self._kernel.replay(*places, steps, end - first)
 
         own, *others = pairwise(self.count * share // shares for share in range(shares + 1))
-        helping = [self._helpers.submit(replay, *span) for span in others]
+        futures = [self._pool.submit(replay, *span) for span in others]
         replay(*own)
-        for helper in helping:
-            helper.result()
+        for future in futures:
+            future.result()
         return results
 
-    def reset(self, which: Any = slice(None)) -> None:
-        self._memory[which] = 0
+    def _reset(self, positions: Array) -> None:
+        self._memory[positions] = 0
+
+    def __getstate__(self) -> list[Array]:
+        return self._kernel.members(self._memory)
+
+    def __setstate__(self, state: list[Array]) -> None:
+        for member, array in zip(self._kernel.members(self._memory), state, strict=True):
+            member[:] = array
 
 
 class TorchStreams(Streams):
@@ -84,14 +114,26 @@ class TorchStreams(Streams):
         super().__init__(graph, count)
         with needing("torch", "the torch engine"):
             from edge_lstm.engines.torch_runner import open_runner
-        self.runner = open_runner(graph, count)
+        self.runner = open_runner(graph, self.count)
+        self._process = os.getpid()
 
     def _advance(self, readings: Array) -> Array:
+        if self._process != os.getpid():  # after a fork, OpenMP waits for threads that are gone
+            import torch
+
+            torch.set_num_threads(1)
         return self.runner.run(self.runner.tensor(readings)).cpu().numpy()
 
-    def reset(self, which: Any = slice(None)) -> None:
+    def _reset(self, positions: Array) -> None:
         for member in self.runner.state():
-            member[which] = 0
+            member[self.runner.tensor(positions.copy())] = 0
+
+    def __getstate__(self) -> list[Array]:
+        return [member.cpu().numpy() for member in self.runner.state()]
+
+    def __setstate__(self, state: list[Array]) -> None:
+        for member, array in zip(self.runner.state(), state, strict=True):
+            member[:] = self.runner.tensor(array)
 
 
 class TorchStream(Stream):
@@ -105,11 +147,10 @@ class TorchStream(Stream):
         return np.asarray(self._streams.run(readings[None])[0])
 
     def _read_state(self) -> list[Array]:
-        return [member[0].cpu().numpy() for member in self._streams.runner.state()]
+        return [member[0] for member in self._streams.__getstate__()]
 
     def _write_state(self, state: list[Array]) -> None:
-        for member, array in zip(self._streams.runner.state(), state, strict=True):
-            member[0] = self._streams.runner.tensor(array)
+        self._streams.__setstate__(state)
 
 
 def open_streams(graph: Graph, count: int, engine: str, threads: int | None) -> Streams:

@@ -94,13 +94,14 @@ class Kernel:
         return block[start : start + streams * self.state_bytes].reshape(streams, -1)
 
     def members(self, memory: Array) -> list[Array]:
-        """Views of one struct's members, without their padding."""
+        """Views of the structs' members as (streams, rows, size), without their padding."""
         views = []
         for state, (offset, width, stride) in zip(self._graph.states, self._members, strict=True):
             value = state.before
             dtype = f"i{width}" if self._graph.is_integer(value) else "f4"
-            strides = stride * width, width
-            views.append(np.ndarray((value.rows, value.size), dtype, memory, offset, strides))
+            shape = len(memory), value.rows, value.size
+            strides = self.state_bytes, stride * width, width
+            views.append(np.ndarray(shape, dtype, memory, offset, strides))
         return views
 
 
@@ -111,7 +112,7 @@ class NativeStream(Stream):
         self.kernel = Kernel(graph, isa, generated)
         self._memory = self.kernel.new_memory()
         self._address = self._memory.ctypes.data
-        self._members = self.kernel.members(self._memory)
+        self._members = [member[0] for member in self.kernel.members(self._memory)]
         super().__init__(graph)
         # A Python frame alone would cost more than the model's step, so `step` is a C function.
         context: tuple[Any, ...] = (
@@ -137,10 +138,3 @@ class NativeStream(Stream):
         self._memory[:] = 0
         for member, array in zip(self._members, state, strict=True):
             member[:] = array
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """A copy must get memory of its own, not this stream's address."""
-        return type(self), (self.graph, self.kernel.isa.name), self.state
-
-    def __setstate__(self, state: dict[str, Array]) -> None:
-        self.state = state

@@ -1,7 +1,11 @@
+import copy
 import os
+import pickle
+import signal
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
@@ -40,9 +44,77 @@ def test_streams_that_share_weights_too_large_for_the_cache(precision):
     assert found.tobytes() == np.stack(wanted).tobytes()
 
 
-def test_the_wrong_shape_is_refused():
-    with pytest.raises(EdgeLstmError, match="4 streams and 3 input"):
-        TASKS["forecast"]("rnn").streams(4).step(np.zeros((5, 3)))
+MODEL, READINGS = random_model(2, 9), hostile_readings(8 * 6, 2).reshape(8, 6, 2)
+both_engines = pytest.mark.parametrize("engine", ["native", "torch"])
+
+
+@both_engines
+@pytest.mark.parametrize(
+    "which", [(3, 7), {3, 7}, [3, -1], range(3, 8, 4), slice(7, 0, -4), np.arange(8) % 4 == 3]
+)
+def test_reset_takes_any_collection_of_positions(engine, which):
+    streams = MODEL.streams(8, engine)
+    first, second = np.split(MODEL.streams(8).run(np.tile(READINGS, (1, 2, 1))), 2, axis=1)
+    streams.run(READINGS)
+    streams.reset(which)
+    streams.reset([])
+    second[[3, 7]] = first[[3, 7]]
+    assert streams.run(READINGS).tobytes() == second.tobytes()
+
+
+@both_engines
+def test_readings_go_by_name_and_masked_ones_are_missing(engine):
+    streams = MODEL.streams(8, engine)
+    masked = np.ma.array(READINGS, mask=np.arange(READINGS.size) % 5 == 0)
+    wanted = streams.run(readings := masked.filled(np.nan))
+    frames = [pd.DataFrame(one[:, ::-1], columns=["x1", "x0"]) for one in readings]
+    for form in (masked, frames, {"x1": masked[..., 1], "x0": masked[..., 0]}):
+        streams.reset()
+        assert streams.run(form).tobytes() == wanted.tobytes()
+    for form in (masked[:, 0], pd.DataFrame(readings[:, 0, ::-1], columns=["x1", "x0"])):
+        streams.reset()
+        assert streams.step(form).tobytes() == wanted[:, 0].tobytes()
+
+
+@both_engines
+def test_a_copy_continues_on_its_own(engine):
+    (streams := MODEL.streams(8, engine)).run(READINGS)
+    twins = copy.copy(streams), copy.deepcopy(streams), pickle.loads(pickle.dumps(streams))
+    wanted = streams.run(READINGS).tobytes()
+    assert [twin.run(READINGS).tobytes() for twin in twins] == [wanted] * 3
+
+
+@both_engines
+def test_bad_input_is_refused_with_our_error(engine):
+    streams = MODEL.streams(4, engine)
+    with pytest.raises(EdgeLstmError, match="4 streams and 2 input"):
+        streams.step(np.zeros((5, 2)))
+    for readings in ("warm", None, [[1, 2], [3]], {"x0": [1] * 4}, [[10**400, 1]] * 4):
+        with pytest.raises(EdgeLstmError):
+            streams.step(readings)
+    for which in (4, [0, 9], 1.5, "a", [True, False]):
+        with pytest.raises(EdgeLstmError, match="among 4 streams"):
+            streams.reset(which)
+    for count in (0, -1, 2.5, "3", None):
+        with pytest.raises(EdgeLstmError, match="whole number of streams"):
+            MODEL.streams(count, engine)
+
+
+def run_before_and_after_a_fork():
+    torch.set_num_threads(2)
+    readings = hostile_readings(4000 * 2, 2).reshape(4000, 2, 2)
+    for engine in ("native", "torch"):
+        streams = MODEL.streams(4000, engine, threads=2)
+        wanted = streams.run(readings).tobytes()
+        streams.reset()
+        if not (child := os.fork()):
+            signal.alarm(60)
+            os._exit(streams.run(readings).tobytes() != wanted)
+        assert os.waitpid(child, 0)[1] == 0, engine
+
+
+def test_streams_run_in_a_forked_child():
+    in_own_process("run_before_and_after_a_fork()", CUDA_VISIBLE_DEVICES="")
 
 
 def in_own_process(call, **settings):

@@ -1,5 +1,6 @@
 import copy
 import os
+import pickle
 import subprocess
 import sys
 from dataclasses import replace
@@ -140,11 +141,33 @@ def test_wrong_readings_are_refused_and_leave_the_state_alone(engine, wrong):
     assert stream.run(READINGS).tobytes() == WANTED.tobytes()
 
 
-def test_a_copy_of_a_native_stream_is_independent():
-    (original := MODEL.stream("native")).run(READINGS[:30])
-    twin = copy.deepcopy(original)
-    original.run(-READINGS)
-    assert np.array([twin.step(row) for row in READINGS[30:]]).tobytes() == WANTED[30:].tobytes()
+@every_engine
+def test_a_masked_reading_is_missing(engine):
+    stream, rows = MODEL.stream(engine), np.ma.masked_equal([[20, 21], [-9, 22], [23, -9]], -9)
+    wanted = stream.run([[20, 21], [np.nan, 22], [23, np.nan]]).tobytes()
+    structured = np.ma.array(
+        [(21, 20), (22, -9), (-9, 23)], [("x1", int), ("x0", int)], mask=[(0, 0), (0, 1), (1, 0)]
+    )
+    nullable = pd.DataFrame({"x1": [21, 22, None], "x0": [20, None, 23]}, dtype="Int64")
+    for form in (rows, list(rows), {"x1": rows[:, 1], "x0": rows[:, 0]}, structured, nullable):
+        stream.reset()
+        assert stream.run(form).tobytes() == wanted
+    for steps in (rows, map(list, rows)):
+        stream.reset()
+        assert np.array([stream.step(row) for row in steps]).tobytes() == wanted
+
+
+@every_engine
+@pytest.mark.parametrize(
+    "duplicate", [copy.copy, copy.deepcopy, lambda stream: pickle.loads(pickle.dumps(stream))]
+)
+def test_a_copy_continues_on_its_own(engine, duplicate):
+    (original := MODEL.stream(engine)).run(READINGS[:30])
+    twin = duplicate(original)
+    assert twin.engine == engine
+    for stream in (original, twin):
+        found = np.array([stream.step(row) for row in READINGS[30:]])
+        assert found.tobytes() == WANTED[30:].tobytes()
 
 
 def test_auto_runs_with_no_compiler_and_no_runtime(tmp_path):
