@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import os
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from multiprocessing import Pipe
 from typing import Any, TypeVar
 
 from edge_lstm.optional import optional_module
@@ -51,6 +54,17 @@ class Workers:
 INLINE = Workers(_Inline(), 1)
 
 
+def _exit_with_parent(pipe: Any) -> None:
+    """Runs in each worker. Nothing is sent on the pipe, which closes however the parent ends."""
+
+    def watch() -> None:
+        with suppress(EOFError, OSError):
+            pipe.recv_bytes()
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
 @contextmanager
 def open_workers(count: int | None = None, scheduler: str | None = None) -> Iterator[Workers]:
     """Data and models travel inside the tasks, so a cluster needs no shared disk."""
@@ -66,8 +80,13 @@ def open_workers(count: int | None = None, scheduler: str | None = None) -> Iter
         yield INLINE
     else:
         loky = optional_module("loky", "training in parallel")
-        pool = loky.ProcessPoolExecutor(count := count or loky.cpu_count(), env=_ONE_THREAD)
-        try:
-            yield Workers(pool, count)
-        finally:
-            pool.shutdown(kill_workers=True)
+        count = count or loky.cpu_count()
+        workers_end, parents_end = Pipe(duplex=False)
+        with workers_end, parents_end:
+            pool = loky.ProcessPoolExecutor(
+                count, initializer=_exit_with_parent, initargs=(workers_end,), env=_ONE_THREAD
+            )
+            try:
+                yield Workers(pool, count)
+            finally:
+                pool.shutdown(kill_workers=True)
