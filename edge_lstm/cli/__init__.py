@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import logging
 import sys
 from collections.abc import Callable
@@ -64,6 +65,9 @@ def _fail(message: str, status: int = 1) -> NoReturn:
 
 
 def main() -> None:
+    for output in (sys.stdout, sys.stderr):
+        if isinstance(output, io.TextIOWrapper):  # on Windows, a pipe would get a legacy code page
+            output.reconfigure(encoding="utf-8", errors="backslashreplace")
     logger = logging.getLogger("edge_lstm")
     logger.setLevel(logging.INFO)
     logger.addHandler(_Messages())
