@@ -16,6 +16,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from firmware_ref.errors import EdgeLstmError
+from firmware_ref.file_kinds import check_replaceable, kind_of
 from firmware_ref.ir.graph import Array
 
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -26,7 +27,12 @@ _MISREAD = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 
 
 def write_atomically(contents: Mapping[Path, bytes]) -> None:
-    """Write every file in full before any takes its name, so a failure leaves no partial file."""
+    """Write every file in full before any takes its name, so a failure leaves no partial file.
+
+    A file is only ever replaced by one of its own kind.
+    """
+    for path, content in contents.items():
+        check_replaceable(path, kind_of(io.BytesIO(content)))
     drafts: dict[Path, Path] = {}
     try:
         for path, content in contents.items():

@@ -26,6 +26,7 @@ from edge_lstm.evaluate.comparison import evaluate
 from edge_lstm.model import Model
 from edge_lstm.training.settings import Settings
 from firmware_ref import EdgeLstmError
+from firmware_ref.file_kinds import check_replaceable
 
 _LOGS = (".csv", ".tsv", ".txt", ".dat", ".log", ".gz", ".jsonl", ".parquet", ".xlsx", ".ts")
 Devices = dict[str, Callable[[], Job]]  # each is read only when its turn comes
@@ -121,6 +122,7 @@ def one_each(
             twinned = folded.count(name.lower()) > 1  # some file systems ignore case
             path = folder / f"{_file_name(name + ' ' * twinned)}.elstm"
             try:
+                check_replaceable(path, "model")
                 job = read()
             except EdgeLstmError as error:
                 settled.append(Member(name, str(error)))

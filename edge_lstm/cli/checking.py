@@ -44,8 +44,6 @@ def compare(
     """Score float, int8 and the baselines. Given the training log, only its held-out part."""
     if model.suffix.lower() in (".onnx", ".tflite"):
         raise EdgeLstmError(f"give the .elstm file first, and {model} with --exported")
-    if html and html.resolve() in (model.resolve(), data.resolve()):
-        raise EdgeLstmError(f"writing {html} would destroy the input; choose another name")
     report = edge_lstm.compare(
         edge_lstm.load(model),
         data,

@@ -36,6 +36,8 @@ def export(
     weights: o.Weights = None,
 ) -> None:
     """Write a model as C, ONNX or TFLite, after checking it against the reference."""
+    from edge_lstm.deploy.pi_package import RUNTIME
+
     foreign = ".py:" in model or Path(model).suffix.lower() in (
         ".pt",
         ".pth",
@@ -62,10 +64,10 @@ def export(
         loaded = edge_lstm.load(model)
     done = edge_lstm.export(loaded, format, output, precision=precision, board=board, name=name)
     listed = {
-        path: size for path, size in done.files.items() if not path.is_relative_to(output / "lib")
+        path: size for path, size in done.files.items() if not path.is_relative_to(output / RUNTIME)
     }
     for path, size in listed.items():
         print(f"wrote {path} ({size:,} bytes)")
     if len(listed) < len(done.files):
-        print(f"wrote {output / 'lib'}; on the Pi, run: python3 run.py < readings.csv")
+        print(f"wrote {output / RUNTIME}; on the Pi, run: python3 run.py < readings.csv")
     print(*(f"checked in {check}" for check in done.checks), *done.notes, sep="\n")

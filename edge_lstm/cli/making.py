@@ -175,7 +175,7 @@ def import_(
         classes=classes.split(",") if classes else (), false_alarm_rate=false_alarm_rate,
         read=read,
     )  # fmt: skip
-    path = o.model_path(output, model.name, Path(file), data, weights)
+    path = o.model_path(output, model.name)
     model.save(path)
     print(f"wrote {path}: {', '.join(map(str, model.network.layers))}")
 

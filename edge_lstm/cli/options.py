@@ -8,7 +8,7 @@ from typing import Annotated
 
 from typer import Argument, BadParameter, Option
 
-from firmware_ref import EdgeLstmError
+from firmware_ref.file_kinds import check_replaceable
 
 
 def fraction(text: str) -> float:
@@ -105,12 +105,6 @@ Window = Annotated[
 Weights = Annotated[Path | None, Option(help="With model.py:Class, its trained weights.")]
 
 
-def model_path(output: Path | None, stem: str, *sources: Path | None) -> Path:
-    path = output or Path(f"{stem}.elstm")
-    if path.is_dir():
-        raise EdgeLstmError(f"{path} is a folder; -o takes the model file's name")
-    if path.exists() and any(
-        source and source.exists() and path.samefile(source) for source in sources
-    ):
-        raise EdgeLstmError(f"writing {path} would destroy the input; choose another name")
+def model_path(output: Path | None, stem: str) -> Path:
+    check_replaceable(path := output or Path(f"{stem}.elstm"), "model")
     return path

@@ -24,6 +24,7 @@ from edge_lstm.search.limits import Limits
 from edge_lstm.search.study import RANKED_BY, Outcome, Search, plot_front, title
 from edge_lstm.training.settings import Settings
 from firmware_ref import EdgeLstmError
+from firmware_ref.file_kinds import MARK, check_replaceable
 from firmware_ref.files import write_atomically
 
 _log = logging.getLogger(__name__)
@@ -63,7 +64,7 @@ class Run:
         return bool(self.group_by) or self.data.is_dir()
 
     def _path(self) -> Path:
-        path = model_path(self.output, self.data.absolute().name.partition(".")[0], self.data)
+        path = model_path(self.output, self.data.absolute().name.partition(".")[0])
         _check_writable(path)
         return path
 
@@ -117,13 +118,12 @@ class Run:
 
         def run(job: Job) -> Model:
             path = self._path()
+            check_replaceable(plot := path.with_suffix(".front.svg"), "plot")
             folder = path.with_name(f".{path.name}.search")
             with open_workers(self.workers, self.scheduler) as workers:
                 outcome = Search(job, self.settings, limits, folder).run(seconds, workers)
             _print_front(outcome, limits)
-            write_atomically(
-                {(plot := path.with_suffix(".front.svg")): plot_front(outcome).encode()}
-            )
+            write_atomically({plot: f"{plot_front(outcome)}<!-- {MARK} -->\n".encode()})
             print(f"wrote {plot}")
             return outcome.model
 

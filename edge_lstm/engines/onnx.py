@@ -12,10 +12,10 @@ from firmware_ref import Stream
 from firmware_ref.ir.graph import Array, Graph
 
 
-def onnx_bytes(graph: Graph) -> bytes:
+def onnx_bytes(graph: Graph, description: str = "") -> bytes:
     with needing("onnx", "writing ONNX"):
         from edge_lstm_export.onnx.graph import write_onnx
-    return write_onnx(graph)
+    return write_onnx(graph, description)
 
 
 def onnx_runtime(module: str = "onnxruntime") -> Any:

@@ -15,6 +15,7 @@ from edge_lstm.evaluate.summaries import metric_rows, shortcomings
 from edge_lstm.evaluate.timing import bench
 from edge_lstm.report import charts, tensors
 from firmware_ref import Model
+from firmware_ref.file_kinds import MARK
 from firmware_ref.files import write_atomically
 from firmware_ref.heads.classifier import Classifier
 from firmware_ref.heads.detector import Detector
@@ -169,4 +170,4 @@ def write_report(
     page = jinja2.Template(
         (Path(__file__).parent / "page.html.jinja").read_text("utf-8"), autoescape=True
     )
-    write_atomically({path: page.render(context).encode()})
+    write_atomically({path: f"{page.render(context)}\n<!-- {MARK} -->\n".encode()})

@@ -76,7 +76,7 @@ def test_a_name_cannot_collide_with_the_generated_code(name, tmp_path):
 
 def test_a_file_of_the_users_is_not_overwritten(tmp_path):
     (tmp_path / "main.c").write_text("int main(void) { return 0; }")
-    with pytest.raises(EdgeLstmError, match="not an export"):
+    with pytest.raises(EdgeLstmError, match="not an edge-lstm export"):
         edge_lstm.export(random_model(1, 2), "c", tmp_path, name="main")
     assert [path.name for path in tmp_path.iterdir()] == ["main.c"]
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from edge_lstm.deploy.target import Export, Order
 from edge_lstm.engines.onnx import OnnxStream, onnx_bytes
+from edge_lstm_export.names import origin_note
 from firmware_ref import EdgeLstmError
 
 
@@ -11,6 +12,6 @@ def onnx_files(order: Order, done: Export) -> dict[str, bytes]:
     graph, board, reference = order.graph, order.board, order.reference
     if board and not board.linux:
         raise EdgeLstmError(f"ONNX does not run on {board.name}; use --format c or tflite")
-    content = onnx_bytes(graph)
+    content = onnx_bytes(graph, origin_note(order.model.name))
     done.check("ONNX Runtime", reference, lambda: reference.in_stream(OnnxStream(graph, content)))
     return {f"{order.name}.onnx": content}

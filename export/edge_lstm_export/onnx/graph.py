@@ -21,8 +21,10 @@ from firmware_ref.ir.table import SLOPE, TABLE
 OPSET, IR_VERSION = 18, 8
 
 
-def write_onnx(graph: Graph) -> bytes:
-    return _Translation(graph).model().SerializeToString()  # type: ignore[no-any-return]
+def write_onnx(graph: Graph, description: str = "") -> bytes:
+    model = _Translation(graph).model()
+    model.doc_string = description
+    return bytes(model.SerializeToString())
 
 
 class _Translation:

@@ -35,7 +35,10 @@ class Operator:
 
 
 def serialize(
-    operators: Sequence[Operator], inputs: Sequence[Tensor], outputs: Sequence[Tensor]
+    operators: Sequence[Operator],
+    inputs: Sequence[Tensor],
+    outputs: Sequence[Tensor],
+    description: str,
 ) -> bytes:
     file = _Builder()
     used = (tensor for operator in operators for tensor in (*operator.inputs, *operator.outputs))
@@ -86,6 +89,7 @@ def serialize(
     model = file.table(
         "Model",
         Version=_SCHEMA_VERSION,
+        Description=file.text(description),
         OperatorCodes=file.tables([code_table(code) for code in codes]),
         Subgraphs=file.tables([subgraph]),
         Buffers=file.tables(buffers),

@@ -30,9 +30,9 @@ _MOST_FOR_CONV = 128  # weights; below this, FULLY_CONNECTED's set-up outweighs 
 _FLOAT = np.dtype(np.float32)
 
 
-def write_tflite(graph: Graph) -> bytes:
+def write_tflite(graph: Graph, description: str = "") -> bytes:
     translation = _Translation(graph)
-    return serialize(translation.operators, translation.inputs, translation.outputs)
+    return serialize(translation.operators, translation.inputs, translation.outputs, description)
 
 
 def operators_of(graph: Graph) -> list[Operator]:

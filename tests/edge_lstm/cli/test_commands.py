@@ -41,7 +41,7 @@ def folder(tmp_path, model_file):
         ((*TRAIN, "log.csv", "--layers", "two"), "--layers"),
         ((*TRAIN, "log.csv", "--device", "abacus"), "device 'abacus'"),
         ((*TRAIN, "log.csv", "--task", "classify"), "which column holds the labels"),
-        ((*TRAIN, "log.csv", "-o", "log.csv"), "destroy the input"),
+        ((*TRAIN, "log.csv", "-o", "log.csv"), "not an edge-lstm model"),
         ((*TRAIN, "log.csv", "-o", "log.csv/m.elstm"), "cannot write"),
         (("export", "room.elstm", "--format", "onnx", "-o", "/proc/out"), "cannot write"),
         (("export", "room.elstm", "--format", "wasm"), "choose from c, onnx, tflite"),
