@@ -54,11 +54,11 @@ def viewed(value: Value) -> Use:
 
 
 class Plan:
-    """With `products_apart`, matrix products get loops of their own, to spare registers."""
+    """With `separate_products`, matrix products get loops of their own, to spare registers."""
 
-    def __init__(self, graph: Graph, *, products_apart: bool = False) -> None:
+    def __init__(self, graph: Graph, *, separate_products: bool = False) -> None:
         self.graph = graph
-        self.stored = self._needed_whole() | (self._products() if products_apart else set())
+        self.stored = self._needed_whole() | (self._products() if separate_products else set())
         self.tasks = self._schedule()
         while repeated := self._computed_too_often():
             self.stored.add(repeated)
@@ -80,6 +80,7 @@ class Plan:
                 pending += [Use(source, use.offset + value.start, whole) for source in value.inputs]
 
     def _needed_whole(self) -> set[Value]:
+        """The values that must be in memory, since something reads more than one element."""
         graph = self.graph
         whole = [graph.result, *(state.after for state in graph.states)]
         for value in graph.values:
@@ -148,10 +149,10 @@ class Plan:
                 return value
         return None
 
-    def can_overwrite(self, before: Value, after: Value, *, one_block: bool) -> bool:
+    def can_overwrite(self, before: Value, after: Value, *, reads_first: bool) -> bool:
         """Whether `after` can be written straight over the state that it replaces.
 
-        `one_block` says that the loop reads all that its products need before it writes.
+        `reads_first` says that the loop's products read all their input before it writes.
         """
         others = [self.graph.result, *(state.after for state in self.graph.states)]
         others.remove(after)
@@ -169,7 +170,7 @@ class Plan:
                         pieces = [viewed(piece).value for piece in after.inputs[1:]]
                         if after.op == Op.TAKE or before in pieces:
                             return False
-                    elif (use.whole and not one_block) or (use.offset and not use.whole):
+                    elif (use.whole and not reads_first) or (use.offset and not use.whole):
                         return False
         return True
 

@@ -1,14 +1,15 @@
-"""A block of steps at once: of one stream in a row, or one each of many streams.
+"""Batched C: up to 16 steps in one call, either consecutive ones or one each of many streams.
 
-Only values on a cycle through the state must wait for the step before. Each other loop runs over
-the whole block by itself, so its weights are fetched once and its steps overlap in the CPU.
+A loop that is not part of a recurrence, such as the product with the input weights, runs for all
+steps of the block before the next loop starts. Its weights are then fetched once per block, and its
+steps overlap in the CPU. Only the loops of a recurrence have to run step by step.
 """
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 
-from edge_lstm_export.c.isa import Lanes
+from edge_lstm_export.c.isa import Simd
 from edge_lstm_export.c.loops import products_in, weight_bytes_of
 from edge_lstm_export.c.memory import block
 from edge_lstm_export.c.tasks import TaskWriter
@@ -21,13 +22,13 @@ _MOST_STEPS = 16
 _STACK_BYTES = 48 << 10
 _FEW_WEIGHTS = 4 << 10  # bytes
 _EACH = "for (size_t k = 0; k < BLOCK; k++)"
-# Where there is state, one stream's steps go one at a time, and those of many go together.
-_EACH_TOGETHER = "for (size_t first = 0; first < BLOCK; first += together)"
-_EACH_OF_TOGETHER = "for (size_t k = first; k < first + together; k++)"
+# A recurrence takes the block in groups of independent steps: 1 for one stream, BLOCK for many.
+_EACH_GROUP = "for (size_t first = 0; first < BLOCK; first += group)"
+_EACH_IN_GROUP = "for (size_t k = first; k < first + group; k++)"
 
 
 def _closure(needs: Mapping[Value, set[Value]]) -> dict[Value, set[Value]]:
-    """Each value, with all that it needs by way of others."""
+    """The transitive closure: each value, with all that it depends on."""
     reached = {value: {value, *direct} for value, direct in needs.items()}
     for middle, beyond in reached.items():
         for known in reached.values():
@@ -39,14 +40,14 @@ def _closure(needs: Mapping[Value, set[Value]]) -> dict[Value, set[Value]]:
 class BlockPlan(Plan):
     """Its phases are the strongly connected parts of the graph, each after those that it needs."""
 
-    def __init__(self, graph: Graph, lanes: Lanes) -> None:
-        super().__init__(graph, products_apart=lanes.products_apart)
+    def __init__(self, graph: Graph, simd: Simd) -> None:
+        super().__init__(graph, separate_products=simd.separate_products)
         self.phase_of = self.phases()
         cycles = {self.phase_of[state.before] for state in graph.states}
         tasks = (task for task in self.tasks if task.phase not in cycles)
         products = [use for task in tasks for use in products_in(self, task)]
-        # One stream gains only if enough weights are off the cycle, and so out of its way.
-        self.helps_one_stream = weight_bytes_of(products, lanes) > _FEW_WEIGHTS
+        # A single stream gains only on the weights outside its recurrences.
+        self.helps_one_stream = weight_bytes_of(products, simd) > _FEW_WEIGHTS
 
     def _needed_whole(self) -> set[Value]:
         products = {value for value in self.graph.values if value.op == Op.DENSE}
@@ -59,7 +60,7 @@ class BlockPlan(Plan):
         stored = [value for value in self.graph.values if value in self.stored]
         needs = {value: {use.value for use in self.uses(value)} & self.stored for value in stored}
         for state in self.graph.states:
-            # A state holds one step's value at a time, so its readers keep pace with its writer.
+            # Each step overwrites the state, so its readers must share a phase with its writer.
             after = viewed(state.after).value
             needs[state.before] |= {after, *(v for v in stored if state.before in needs[v])}
             needs[after] |= {state.before} if after.op == Op.STATE else set()
@@ -69,9 +70,9 @@ class BlockPlan(Plan):
 
 
 class Blocks(TaskWriter):
-    """The statements for a block. Step `k` belongs to the stream `k * apart`."""
+    """The statements for a block. Step `k` uses the state `k * state_stride`."""
 
-    STATE, LOCAL = "states[k * apart].{}", "{}[k]"
+    STATE, LOCAL = "states[k * state_stride].{}", "{}[k]"
     IN, OUT = "(in + k * in_stride)", "(out + k * out_stride)"
 
     plan: BlockPlan
@@ -94,18 +95,18 @@ class Blocks(TaskWriter):
 
     def _phase(self, phase: int) -> list[str]:
         states = [state for state in self.graph.states if self.plan.phase_of[state.before] == phase]
-        each_step, backwards = (_EACH_OF_TOGETHER, "first & 1") if states else (_EACH, "")
+        each_step, backwards = (_EACH_IN_GROUP, "first & 1") if states else (_EACH, "")
         tasks = [task for task in self.plan.tasks if task.phase == phase]
         lines = [line for task in tasks for line in self._write(task, each_step, backwards)]
         last = (
             self._deliver() if self.plan.phase_of[viewed(self.graph.result).value] == phase else []
         )
         for state in states:
-            last += self._commit(state) or self._keep(state)
+            last += self._commit(state) or self._copy_for_later(state)
         lines += block(each_step, last) if last else []
-        return block(_EACH_TOGETHER, lines) if states else lines
+        return block(_EACH_GROUP, lines) if states else lines
 
-    def _keep(self, state: State) -> list[str]:
+    def _copy_for_later(self, state: State) -> list[str]:
         """The next step overwrites the state, so later phases read a copy."""
         later = [task for task in self.plan.tasks if task.phase > self.plan.phase_of[state.before]]
         read = {use.value for task in later for v in task.targets for use in self.plan.uses(v)}
@@ -117,7 +118,7 @@ class Blocks(TaskWriter):
 
 
 def blocks_for(single: Variant, *, many_streams: bool) -> Blocks | None:
-    """None where they would not pay.
+    """None where blocks would be no faster, or would change a result.
 
     Windows already make each step a block of rows. Floats would round differently in other loops,
     and a result must not depend on how readings are grouped.

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from edge_lstm_export.c.isa import Lanes, Product
+from edge_lstm_export.c.isa import Product, Simd
 from edge_lstm_export.c.memory import NUMPY_TYPES, Tables, block, plus, round_up
 from firmware_ref.ir import bounds
 from firmware_ref.ir.graph import Array, Value
@@ -15,18 +15,18 @@ from firmware_ref.ir.graph import Array, Value
 _PAIRED_BITS = 8  # a paired sum sits this far up its register
 
 
-def product_for(dense: Value, lanes: Lanes) -> Product:
-    narrow, arrays = lanes.narrow, dense.arrays
+def product_for(dense: Value, simd: Simd) -> Product:
+    narrow, arrays = simd.narrow, dense.arrays
     if narrow is None or dense.inputs[0].format.bits != 8:
-        return lanes.wide
+        return simd.wide
     if narrow.needs_small_pairs and not bounds.pairs_fit(arrays["weights"]).all():
-        return lanes.wide
+        return simd.wide
     reach = 128 * np.abs(arrays["weights"], dtype=int).sum(axis=1) + np.abs(arrays["bias"])
-    return lanes.wide if narrow.paired and reach.max() >= 1 << (31 - _PAIRED_BITS) else narrow
+    return simd.wide if narrow.paired and reach.max() >= 1 << (31 - _PAIRED_BITS) else narrow
 
 
-def weight_bytes(dense: Value, lanes: Lanes) -> int:
-    width = np.dtype(NUMPY_TYPES[product_for(dense, lanes).ctype]).itemsize
+def weight_bytes(dense: Value, simd: Simd) -> int:
+    width = np.dtype(NUMPY_TYPES[product_for(dense, simd).ctype]).itemsize
     return dense.arrays["weights"].size * width
 
 
@@ -35,7 +35,7 @@ class DensePass:
     """The rows of `dense` that one loop needs. Each turn takes a vector at each of `offsets`."""
 
     dense: Value
-    lanes: Lanes
+    simd: Simd
     offsets: tuple[int, ...]
     size: int  # of the loop
     step: int  # elements per turn
@@ -43,7 +43,7 @@ class DensePass:
 
     @cached_property
     def product(self) -> Product:
-        return product_for(self.dense, self.lanes)
+        return product_for(self.dense, self.simd)
 
     @property
     def group(self) -> int:
@@ -56,8 +56,10 @@ class DensePass:
     @cached_property
     def _lane_order(self) -> Array:
         """The lane of each (accumulator, slot). A short vector needs fewer accumulators."""
-        order = np.arange(self.lanes.count).reshape(-1, self.lanes.parts, self.lanes.run)
-        lanes = order.swapaxes(0, 1).reshape(self.lanes.parts, -1)
+        order = np.arange(self.simd.lanes).reshape(
+            -1, self.simd.sums_per_vector, self.simd.interleave
+        )
+        lanes = order.swapaxes(0, 1).reshape(self.simd.sums_per_vector, -1)
         return np.asarray(lanes[lanes.min(axis=1) < self.size])
 
     def _laid_out(self, per_row: Array) -> Array:
@@ -82,7 +84,7 @@ class DensePass:
         laid = laid + product.weight_offset
         if product.paired:
             first, second = laid[:, 0::2], laid[:, 1::2]
-            laid = 256 * second + (first if product is self.lanes.narrow else first & 255)
+            laid = 256 * second + (first if product is self.simd.narrow else first & 255)
         chunk = product.chunk or self.group
         return laid.reshape(*laid.shape[:3], -1, self.group // chunk, chunk).transpose(
             0, 3, 1, 4, 2, 5
@@ -92,7 +94,7 @@ class DensePass:
         self, tables: Tables, source: str, start: str, turn: str
     ) -> tuple[list[str], list[str]]:
         """The statements, and then an expression for the vector at each offset."""
-        p, weights, record = self.lanes.prefix, self._weights(), self.name
+        p, weights, record = self.simd.prefix, self._weights(), self.name
         sums = [f"{record}_sum{n}" for n in range(weights.shape[2] * (1 + self.product.paired))]
         slots = self._lane_order.shape[1]
         fields, first, last = self._requantizer(start or f"{p}_zero()")
@@ -106,20 +108,20 @@ class DensePass:
         lines = [f"const struct {table} *const {record} = {plus(table, turn)};"]
         lines += [f"{p}_sum {total} = {filled(first, n, total)};" for n, total in enumerate(sums)]
         lines += block("", self._accumulate(sums, source, weights))
-        if self.product.paired and self.product is self.lanes.narrow:
+        if self.product.paired and self.product is self.simd.narrow:
             firsts = sums[0::2]
             sums[1::2] = map(f"{p}_second({{}}, {{}})".format, firsts, sums[1::2])
             sums[0::2] = map(f"{p}_first({{}})".format, firsts)
         parts = len(self._lane_order)
         done = [filled(last, n, total) for n, total in enumerate(sums[: len(self.offsets) * parts])]
-        if self.lanes.parts == 1:
+        if self.simd.sums_per_vector == 1:
             return lines, done
-        unused = [f"{p}_zero()"] * (self.lanes.parts - parts)
+        unused = [f"{p}_zero()"] * (self.simd.sums_per_vector - parts)
         by_vector = (done[n : n + parts] + unused for n in range(0, len(done), parts))
         return lines, [f"{p}_pack({', '.join(vector)})" for vector in by_vector]
 
     def _accumulate(self, sums: list[str], source: str, weights: Array) -> list[str]:
-        p, product, kind = self.lanes.prefix, self.product, self.product.primitive
+        p, product, kind = self.simd.prefix, self.product, self.product.primitive
         groups, calls, per_call = *weights.shape[1:3], weights[0, 0, 0].size
         bits = self.dense.inputs[0].format.bits if "multiplier" in self.dense.arrays else None
         broadcast = f"{p}_broadcast{kind}" + ("_from8" if bits == 8 and kind == "16" else "")
@@ -130,10 +132,10 @@ class DensePass:
                 lines.append(
                     f"const {p}_operand{kind} x{k} = {broadcast}({plus('x', k * self.group)});"
                 )
-                for n in range(0, calls, 1 + product.abreast):
+                for n in range(0, calls, 1 + product.two_sums):
                     operands = f"x{k}, {plus('w', (k * calls + n) * per_call)}"
                     rest = f"{operands}, {self.group}"
-                    if product.abreast and n + 1 < calls:
+                    if product.two_sums and n + 1 < calls:
                         lines.append(f"{p}_dots{kind}(&{sums[n]}, &{sums[n + 1]}, {operands});")
                     elif product.paired:
                         lines.append(f"{p}_dot{kind}(&{sums[2 * n]}, &{sums[2 * n + 1]}, {rest});")
@@ -156,7 +158,7 @@ class DensePass:
 
     def _requantizer(self, zero: str) -> tuple[dict[str, tuple[str, Array]], str, str]:
         """The record's other fields, and templates for a sum's first value and for its result."""
-        p, product = self.lanes.prefix, self.product
+        p, product = self.simd.prefix, self.product
         if "multiplier" not in self.dense.arrays:
             return (
                 {"bias": ("float", self._laid_out(self.dense.arrays["bias"]))},
@@ -167,7 +169,7 @@ class DensePass:
             self.dense.arrays[name].astype(np.int64)
             for name in ("weights", "bias", "multiplier", "shift")
         )
-        raised = _PAIRED_BITS if product.paired and product is self.lanes.narrow else 0
+        raised = _PAIRED_BITS if product.paired and product is self.simd.narrow else 0
         if product.paired:
             # One 32 x 16 multiply does it all, where the rows can share one shift.
             common = max(int(shift.max()) + raised - 16, 1)
@@ -186,10 +188,10 @@ class DensePass:
             1 << (shift - 1)
         )
         fields = {"bias": ("int32_t", self._laid_out(offset))}
-        shifts = {"shift": (self.lanes.small_type, self._laid_out(self.lanes.shift_sign * shift))}
+        shifts = {"shift": (self.simd.small_type, self._laid_out(self.simd.shift_sign * shift))}
         if product.premultiplied:
             return fields | shifts, f"{p}_load32({{bias}})", f"{p}_shifted({{sum}}, {{shift}})"
-        fields["multiplier"] = self.lanes.small_type, self._laid_out(multiplier)
+        fields["multiplier"] = self.simd.small_type, self._laid_out(multiplier)
         total = f"{{sum}} >> {raised}" if raised else "{sum}"
         total = f"{p}_times({total}, {{multiplier}})"
         return fields | shifts, zero, f"{p}_rescale({total}, {{bias}}, {{shift}})"

@@ -9,7 +9,7 @@ from typing import assert_never
 import numpy as np
 
 from edge_lstm_export.c.dense import DensePass, product_for, weight_bytes
-from edge_lstm_export.c.isa import SCALAR, SCALAR_FLOAT, InstructionSet, Lanes
+from edge_lstm_export.c.isa import SCALAR, SCALAR_FLOAT, InstructionSet, Simd
 from edge_lstm_export.c.memory import Buffer, Tables, block, element_type, literal, plus, round_up
 from edge_lstm_export.plan import Plan, Task, Use, viewed
 from firmware_ref.ir import arithmetic, ops
@@ -26,17 +26,17 @@ _FEWEST_SUMS = 8
 class Span:
     """Elements `first` to `end` of a task, `unroll` vectors to a turn."""
 
-    lanes: Lanes
+    simd: Simd
     first: int
     end: int
     unroll: int = 1
 
     @property
     def step(self) -> int:
-        return self.lanes.count * self.unroll
+        return self.simd.lanes * self.unroll
 
     @property
-    def turns(self) -> int:
+    def iterations(self) -> int:
         return round_up(self.end - self.first, self.step) // self.step
 
 
@@ -46,29 +46,31 @@ def products_in(plan: Plan, task: Task) -> list[Use]:
     return list(dict.fromkeys(use for use in made if use.value.op == Op.DENSE and not use.whole))
 
 
-def weight_bytes_of(products: list[Use], lanes: Lanes) -> int:
-    return sum(weight_bytes(dense, lanes) for dense in {use.value for use in products})
+def weight_bytes_of(products: list[Use], simd: Simd) -> int:
+    return sum(weight_bytes(dense, simd) for dense in {use.value for use in products})
 
 
 def spans_of(plan: Plan, task: Task, isa: InstructionSet) -> list[Span]:
     target, products = task.targets[0], products_in(plan, task)
     size, integer = target.size, plan.graph.is_integer(target) and target.op != Op.QUANTIZE
-    lanes, scalar = (isa.integers, SCALAR) if integer else (isa.floats, SCALAR_FLOAT)
+    simd, scalar = (isa.integers, SCALAR) if integer else (isa.floats, SCALAR_FLOAT)
     if products:
         # As many independent sums as registers hold, to hide the multiplier's latency.
-        sums = lanes.parts * max(sum(p.value is q.value for q in products) for p in products)
-        vectors = round_up(size, lanes.count) // lanes.count
-        most = max(lanes.accumulators // sums, 1)
+        sums = simd.sums_per_vector * max(
+            sum(p.value is q.value for q in products) for p in products
+        )
+        vectors = round_up(size, simd.lanes) // simd.lanes
+        most = max(simd.accumulators // sums, 1)
         if isa.small_cache:
-            per_vector = weight_bytes_of(products, lanes) // vectors
+            per_vector = weight_bytes_of(products, simd) // vectors
             most = min(most, max(_L1_SHARE // per_vector, _FEWEST_SUMS // sums, 1))
-        return [Span(lanes, 0, size, max(n for n in range(1, most + 1) if vectors % n == 0))]
+        return [Span(simd, 0, size, max(n for n in range(1, most + 1) if vectors % n == 0))]
     if size < _FEWEST_FOR_VECTORS:
         return [Span(scalar, 0, size)]
     if integer:
-        return [Span(lanes, 0, size)]
-    whole = size - size % lanes.count  # the caller's arrays are not padded
-    return [s for s in (Span(lanes, 0, whole), Span(scalar, whole, size)) if s.first < s.end]
+        return [Span(simd, 0, size)]
+    whole = size - size % simd.lanes  # the caller's arrays are not padded
+    return [s for s in (Span(simd, 0, whole), Span(scalar, whole, size)) if s.first < s.end]
 
 
 def _within(heads: list[str], lines: list[str]) -> list[str]:
@@ -93,35 +95,35 @@ class LoopWriter:
     def write(self, each_step: str, backwards: str, *, small_cache: bool) -> list[str]:
         """`each_step` heads a loop to repeat this one in. `backwards` alternates between steps."""
         span = self.span
-        offsets = [span.first + vector * span.lanes.count for vector in range(span.unroll)]
+        offsets = [span.first + vector * span.simd.lanes for vector in range(span.unroll)]
         self._write_products(offsets)
         stores = [self._store(target, at) for at in offsets for target in self.task.targets]
         lines = [*self.body, *stores]
         rows = self.task.targets[0].rows
         each_row = f"for (size_t row = 0; row < {rows}; row++)" if rows > 1 else ""
         repeats = [head for head in (each_row, each_step) if head]
-        large = weight_bytes_of(products_in(self.plan, self.task), span.lanes) > _L1_SHARE
-        if span.turns > 1 and small_cache and large:
+        large = weight_bytes_of(products_in(self.plan, self.task), span.simd) > _L1_SHARE
+        if span.iterations > 1 and small_cache and large:
             # All that share a turn's weights use them while they are in L1. Going back and
             # forth, each step then starts on the weights that the last one left there.
-            turn = f"{backwards} ? {span.turns - 1} - n : n" if backwards else "n"
+            turn = f"{backwards} ? {span.iterations - 1} - n : n" if backwards else "n"
             lines = [f"const size_t turn = {turn};", *_within(repeats, [*self.before, *lines])]
-            return block(f"for (size_t n = 0; n < {span.turns}; n++)", lines)
-        if span.turns > 1:
-            lines = block(f"for (size_t turn = 0; turn < {span.turns}; turn++)", lines)
-        if repeats or self.before or span.turns == 1:
+            return block(f"for (size_t n = 0; n < {span.iterations}; n++)", lines)
+        if span.iterations > 1:
+            lines = block(f"for (size_t turn = 0; turn < {span.iterations}; turn++)", lines)
+        if repeats or self.before or span.iterations == 1:
             lines = _within(repeats or [""], [*self.before, *lines])
         return lines
 
     @property
     def _index(self) -> str:
-        if self.span.turns == 1:
+        if self.span.iterations == 1:
             return ""
         return "turn" if self.span.step == 1 else f"turn * {self.span.step}"
 
     def _element(self, value: Value, offset: int, *, write: bool = False) -> str:
         buffer, span = self.buffers[value], self.span
-        extent = (span.turns - 1) * span.step + span.lanes.count
+        extent = (span.iterations - 1) * span.step + span.simd.lanes
         return buffer.at(offset, extent, self._row(value), self._index, write=write)
 
     def _row(self, value: Value) -> str:
@@ -132,15 +134,15 @@ class LoopWriter:
 
     def _store(self, target: Value, offset: int) -> str:
         made, to = self._made(target, offset), self._element(target, offset, write=True)
-        return f"{self.span.lanes.prefix}_store{self._bits(target)}({to}, {made});"
+        return f"{self.span.simd.prefix}_store{self._bits(target)}({to}, {made});"
 
     def _write_products(self, offsets: list[int]) -> None:
-        products, lanes = products_in(self.plan, self.task), self.span.lanes
+        products, simd = products_in(self.plan, self.task), self.span.simd
         for dense in dict.fromkeys(use.value for use in products):
             starts = sorted({p.offset + at for p in products if p.value is dense for at in offsets})
             name = self.tables.names.fresh(dense.name or "dense")
-            one = DensePass(dense, lanes, tuple(starts), self.span.end, self.span.step, name)
-            turn = "turn" if self.span.turns > 1 else ""
+            one = DensePass(dense, simd, tuple(starts), self.span.end, self.span.step, name)
+            turn = "turn" if self.span.iterations > 1 else ""
             lines, results = one.write(self.tables, *self._operand(dense, one.columns), turn)
             self.body += lines
             for start, result in zip(starts, results, strict=True):
@@ -148,24 +150,24 @@ class LoopWriter:
 
     def _operand(self, dense: Value, columns: int) -> tuple[str, str]:
         """Where the product's input is, and what its sums start from if not 0."""
-        source, lanes = viewed(dense.inputs[0]), self.span.lanes
+        source, simd = viewed(dense.inputs[0]), self.span.simd
         pointer = self.buffers[source.value].at(source.offset, columns, self._row(source.value))
-        product = product_for(dense, lanes)
+        product = product_for(dense, simd)
         if not product.prepared:
             return pointer, ""
         copy = self.tables.names.fresh("operand")
         prepare = (
-            f"{lanes.prefix}_prepare{dense.inputs[0].format.bits}({copy}, {pointer}, {columns});"
+            f"{simd.prefix}_prepare{dense.inputs[0].format.bits}({copy}, {pointer}, {columns});"
         )
         start = f"{copy}_start" if product.weight_offset else ""
         self.before.append(f"ALIGNED {product.prepared} {copy}[{columns}];")
-        self.before.append(f"const {lanes.prefix}_sum {start} = {prepare}" if start else prepare)
+        self.before.append(f"const {simd.prefix}_sum {start} = {prepare}" if start else prepare)
         return copy, start
 
     def _define(self, value: Value, offset: int, expression: str) -> str:
         name = self.tables.names.fresh(value.name or value.op)
         kind = "mask" if value.format == MASK else "value"
-        self.body.append(f"const {self.span.lanes.prefix}_{kind} {name} = {expression};")
+        self.body.append(f"const {self.span.simd.prefix}_{kind} {name} = {expression};")
         self.known[value, offset] = name
         return name
 
@@ -173,7 +175,7 @@ class LoopWriter:
         if (value, offset) in self.known:
             return self.known[value, offset]
         if value in self.plan.stored and value not in self.task.targets:
-            load = f"{self.span.lanes.prefix}_load{self._bits(value)}"
+            load = f"{self.span.simd.prefix}_load{self._bits(value)}"
             return self._define(value, offset, f"{load}({self._element(value, offset)})")
         return self._made(value, offset)
 
@@ -215,7 +217,7 @@ class LoopWriter:
         return self._define(value, offset, made)
 
     def _call(self, primitive: str, *arguments: str) -> str:
-        return f"{self.span.lanes.prefix}_{primitive}({', '.join(arguments)})"
+        return f"{self.span.simd.prefix}_{primitive}({', '.join(arguments)})"
 
     def _inputs(self, value: Value, offset: int) -> list[str]:
         return [self._get(source, offset) for source in value.inputs]
@@ -236,12 +238,12 @@ class LoopWriter:
         return self._call("mul", *factors, str(shift))
 
     def _saturated(self, value: Value, expression: str) -> str:
-        lanes, format = self.span.lanes, value.format
+        simd, format = self.span.simd, value.format
         if value not in self.ranges or self.ranges[value] == self.ranges[value].within(format):
             return expression
-        if format.bits == 16 and (lanes.saturates or self._only_squashed(value)):
+        if format.bits == 16 and (simd.saturates or self._only_squashed(value)):
             return expression
-        return f"{lanes.prefix}_saturate{format.bits}({expression})"
+        return f"{simd.prefix}_saturate{format.bits}({expression})"
 
     def _only_squashed(self, value: Value) -> bool:
         """Scalar activations clamp their input anyway."""
@@ -253,11 +255,11 @@ class LoopWriter:
         return value.op in (Op.ADD, Op.SLICE) and value not in self.plan.stored and all(squashed)
 
     def _constant(self, numbers: Array, offset: int, like: Value | None = None) -> str:
-        p, span = self.span.lanes.prefix, self.span
+        p, span = self.span.simd.prefix, self.span
         if (numbers == numbers[0]).all():
             return f"{p}_splat({literal(numbers[0])})"
         ctype = element_type(self.plan.graph, like) if like else "float"
-        padding = max(offset + span.turns * span.step - len(numbers), 0)
+        padding = max(offset + span.iterations * span.step - len(numbers), 0)
         table = self.tables.add("constant", ctype, np.pad(numbers, (0, padding)))
         pointer = plus(table, self._index, offset)
         return f"{p}_load{self._bits(like) if like else ''}({pointer})"

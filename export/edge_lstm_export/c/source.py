@@ -58,7 +58,7 @@ def generate(
     With `many_streams`, code that includes the file can call `advance_block` if BLOCK is defined.
     """
     check_name(name)
-    padded = any(isa.floats.count > 1 or isa.integers.count > 8 for isa in instruction_sets)
+    padded = any(isa.floats.lanes > 1 or isa.integers.lanes > 8 for isa in instruction_sets)
     variants = [Variant(graph, isa, padded=padded) for isa in instruction_sets]
     # Before the blocks add theirs, these are the tables that one step reads.
     tables = {v.isa.name: sum(t.numbers.nbytes for t in v.tables.entries) for v in variants}

@@ -11,7 +11,7 @@ from firmware_ref.ir import bounds
 from firmware_ref.ir.graph import State, Value
 from firmware_ref.ir.op import Op
 
-_WIDEST = max(isa.integers.count for isa in INSTRUCTION_SETS)
+_WIDEST = max(isa.integers.lanes for isa in INSTRUCTION_SETS)
 
 
 class TaskWriter:
@@ -54,9 +54,11 @@ class TaskWriter:
         if task is None or state.after.op == Op.QUANTIZE or feeds_output:
             return False
         spans = spans_of(self.plan, task, self.isa)
-        products = [product_for(use.value, spans[0].lanes) for use in products_in(self.plan, task)]
-        one_block = sum(span.turns for span in spans) == 1 or all(p.prepared for p in products)
-        return self.plan.can_overwrite(state.before, state.after, one_block=one_block)
+        products = [product_for(use.value, spans[0].simd) for use in products_in(self.plan, task)]
+        reads_first = sum(span.iterations for span in spans) == 1 or all(
+            p.prepared for p in products
+        )
+        return self.plan.can_overwrite(state.before, state.after, reads_first=reads_first)
 
     def _write(self, task: Task, each_step: str = "", backwards: str = "") -> list[str]:
         """`each_step` is the head of a loop to repeat the task in."""

@@ -12,7 +12,7 @@ from firmware_ref.ir.op import Op
 
 class Variant(TaskWriter):
     def __init__(self, graph: Graph, isa: InstructionSet, *, padded: bool) -> None:
-        plan = Plan(graph, products_apart=isa.integers.products_apart)
+        plan = Plan(graph, separate_products=isa.integers.separate_products)
         super().__init__(plan, isa, Tables(Names()), padded=padded)
         self.code: dict[int, list[str]] = {phase: [] for phase in Phase}
         for task in plan.tasks:

@@ -19,7 +19,7 @@ static INLINE int32_t s_word(const void *from)
 }
 
 /* The library's versions would add 400 bytes of flash. `move` only ever moves downwards. */
-static SHARED void move(volatile void *to, const void *from, size_t bytes)
+static NOINLINE void move(volatile void *to, const void *from, size_t bytes)
 {
     for (size_t k = 0; k < bytes; k++) ((volatile char *)to)[k] = ((const char *)from)[k];
 }

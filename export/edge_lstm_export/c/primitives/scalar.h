@@ -48,7 +48,7 @@ static INLINE s_value s_gate(s_value a, s_value gate, int shift) { return s_mul(
 
 static const uint16_t s_table[257] = {{ (table.tolist() + [65535]) | initializer }};
 
-static SHARED s_value s_sigmoid(s_value x)
+static NOINLINE s_value s_sigmoid(s_value x)
 {
     const int32_t size = x < 0 ? -x : x, u = size < 32639 ? size : 32639;
     const int32_t low = s_table[u >> 7], high = s_table[(u >> 7) + 1];
@@ -56,7 +56,7 @@ static SHARED s_value s_sigmoid(s_value x)
     return x < 0 ? 32768 - y : y;
 }
 
-static SHARED s_value s_tanh_on_grid(s_value x)
+static NOINLINE s_value s_tanh_on_grid(s_value x)
 {
     const int32_t size = x < 0 ? -x : x, u = size < 16320 ? size : 16320;
     const int32_t low = s_table[u >> 6], high = s_table[(u >> 6) + 1];

@@ -8,7 +8,7 @@ typedef uint32_t s_operand8;
 typedef uint32_t s_operand16;
 
 {% for bits in (8, 16) %}
-static SHARED s_sum s_prepare{{ bits }}(uint{{ bits }}_t *to, const int{{ bits }}_t *from, size_t count)
+static NOINLINE s_sum s_prepare{{ bits }}(uint{{ bits }}_t *to, const int{{ bits }}_t *from, size_t count)
 {
     s_sum total = 0;
     do {
