@@ -6,6 +6,7 @@ import sys
 ALL = (
     "latency",
     "commands",
+    "faults",
     "gpu",
     "arm",
     "prices",

@@ -34,6 +34,14 @@ def stream(
     key: Annotated[
         str | None, Option(metavar="FIELD", help="Keep one state for each value of this field.")
     ] = None,
+    maps: Annotated[
+        list[str] | None,
+        Option(
+            "--map",
+            metavar="INPUT=FIELD_OR_TOPIC",
+            help="Feed an input from a field (outer.inner), a topic, or TOPIC#FIELD. Repeatable.",
+        ),
+    ] = None,
     state: Annotated[
         Path | None, Option(metavar="FILE", help="Keep the state here across restarts.")
     ] = None,
@@ -47,5 +55,16 @@ def stream(
     from edge_lstm.live.service import Service, serve
 
     loaded = edge_lstm.load(model)
-    service = Service(data, follow, baud, to, format, key, state, save_every, read)
+    service = Service(
+        source=data,
+        follow=follow,
+        baud=baud,
+        output=to,
+        style=format,
+        key=key,
+        state=state,
+        save_every=save_every,
+        read=read,
+        maps=maps or (),
+    )
     serve(loaded, loaded.stream(engine, precision=precision), service)

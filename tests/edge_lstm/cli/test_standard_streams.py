@@ -18,7 +18,7 @@ def test_any_column_name_is_printed_to_a_pipe_with_a_legacy_code_page(
     assert "温度" in run(*command, input="20\n", env=as_on_windows, encoding="utf-8")
 
 
-@pytest.mark.parametrize("program", ["firmware_ref"])
+@pytest.mark.parametrize("program", ["firmware_ref", "edge_lstm stream"])
 def test_closed_standard_input_is_a_one_line_error(program, model_file):
     script = f"{sys.executable} -m {program} {model_file} <&-"
     done = subprocess.run(["bash", "-c", script], capture_output=True, text=True)

@@ -1,78 +1,18 @@
-"""`edge-lstm stream` as a real process, on real pipes, files, terminals and brokers."""
+"""`edge-lstm stream` as a real process, on pipes and finished files."""
 
 import json
-import os
-import pty
-import queue
+import re
 import signal
 import subprocess
 import sys
-import threading
-import time
-import tty
-from contextlib import contextmanager
 
 import numpy as np
-import paho.mqtt.client as paho
 import pandas as pd
 import pytest
 
 from tests.edge_lstm.data.test_files import SAVINGS, saved
-from tests.logs import daily_frame
-from tests.tools import free_port, listening, need, run, wait_for
-
-FRAME = daily_frame(300)
-LINES = FRAME.to_csv(index=False).splitlines(keepends=True)
-
-
-class Running:
-    def __init__(self, *arguments, **settings):
-        command = [sys.executable, "-m", "edge_lstm", "stream", *map(str, arguments)]
-        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-        self.process = subprocess.Popen(command, text=True, env=os.environ | settings, **pipes)
-        self.results, self.messages = [], []
-        pairs = (self.process.stdout, self.results), (self.process.stderr, self.messages)
-        self._readers = [threading.Thread(target=self._collect, args=pair) for pair in pairs]
-
-    @staticmethod
-    def _collect(pipe, into):
-        for line in pipe:
-            into.append(line)
-
-    def __enter__(self):
-        for reader in self._readers:
-            reader.start()
-        return self
-
-    def __exit__(self, *_):
-        self.stop(signal.SIGKILL)
-
-    def send(self, text):
-        self.process.stdin.write(text)
-        self.process.stdin.flush()
-
-    def wait_for(self, count):
-        wait_for(lambda: len(self.results) >= count or self.process.poll() is not None)
-        return forecasts(self.results)
-
-    def wait_to_say(self, words, times=1):
-        wait_for(lambda: "".join(self.messages).count(words) >= times)
-
-    def stop(self, number=signal.SIGTERM):
-        self.process.send_signal(number) if number else self.process.stdin.close()
-        status = self.process.wait(30)
-        for reader in self._readers:
-            reader.join()
-        return status
-
-
-def forecasts(lines):
-    return np.float32([json.loads(line)["forecast"]["temp"][0] for line in lines]).tolist()
-
-
-@pytest.fixture
-def wanted(forecaster):
-    return forecaster.stream("native").run(FRAME["temp"].to_numpy())[:, 0].tolist()
+from tests.edge_lstm.live.rigs import FRAME, LINES, Running, forecasts
+from tests.tools import ROOT, need, run, wait_for
 
 
 def test_every_saving_streams_the_same_numbers(cli, model_file, wanted, tmp_path):
@@ -147,7 +87,7 @@ def test_gaps_and_repeats_are_treated_as_in_training_and_warm_up_is_marked(
 def test_each_key_has_its_own_state_up_to_the_limit(
     cli, forecaster, model_file, wanted, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("edge_lstm.live.tracks.MAX_KEYS", 2)
+    monkeypatch.setattr("edge_lstm.live.sensors.MAX_KEYS", 2)
     mixed = pd.concat(
         [FRAME.assign(id=key, temp=FRAME["temp"] + k) for k, key in enumerate(["=a", "b", "c"])]
     ).sort_values("time", kind="stable")
@@ -178,155 +118,63 @@ def test_it_reports_once_when_an_input_stays_missing(cli, model_file, tmp_path):
         assert cli("stream", model_file, "log.csv")[2].count("has been missing") == reports
 
 
-def append(path, lines):
-    with path.open("a") as file:
-        file.write("".join(lines))
+def test_a_state_full_of_dead_keys_serves_new_ones(cli, model_file, wanted, tmp_path):
+    def serve(rows):
+        (tmp_path / "log.csv").write_text("id,temp\n" + "".join(f"{k},{t}\n" for k, t in rows))
+        status, out, said = cli("stream", model_file, "log.csv", "--key", "id", "--state", "state")
+        assert status == 0
+        return forecasts(out.splitlines()), said
+
+    first, second = FRAME["temp"][:2]
+    assert len(serve((f"old{k}", first) for k in range(10_000))[0]) == 10_000
+    found, said = serve([("new", first), ("old0", second), ("new", second)])
+    assert found == [wanted[0], wanted[1], wanted[1]]
+    assert "forgot the silent key 'old1'" in said
 
 
-def test_a_followed_file_across_half_lines_rotation_and_truncation(model_file, wanted, tmp_path):
-    append(log := tmp_path / "log.csv", [*LINES[:11], LINES[11][:22]])
-    arguments = model_file, log, "--follow", "--state", tmp_path / "state"
-    with Running(*arguments) as stream:
-        stream.wait_for(10)
-        append(log, [LINES[11][22:], *LINES[12:21]])
-        append(log.rename(tmp_path / "log.1"), LINES[21:31])
-        append(log, [FRAME[30:60][["temp", "pressure", "time"]].to_csv(index=False)])
-        stream.wait_for(60)
-        log.write_text("".join([LINES[0], *LINES[61:71]]))
-        assert stream.wait_for(70) == wanted[:70]
-        assert stream.stop() == 0
-    append(log.rename(tmp_path / "log.2"), LINES[71:81])  # rotated while it was down
-    append(log, LINES[81:91])
-    with Running(*arguments) as stream:
-        assert stream.wait_for(20) == wanted[70:90]
+def test_a_state_file_has_one_owner(cli, model_file, wanted, tmp_path):
+    (tmp_path / "log.csv").write_text(LINES[0] + LINES[2])
+    (tmp_path / "alias").symlink_to("state")
+    with Running(model_file, "--state", tmp_path / "state", "--save-every", 0) as first:
+        saved_at = wait_for(
+            lambda: (tmp_path / "state").exists() and (tmp_path / "state").read_bytes()
+        )
+        first.send(LINES[0] + LINES[1])
+        wait_for(lambda: (tmp_path / "state").read_bytes() != saved_at)
+        for name in ("state", "alias"):
+            status, out, said = cli("stream", model_file, "log.csv", "--state", name)
+            assert (status, out) == (1, "")
+            assert "in use by another process" in said
+    out = cli("stream", model_file, "log.csv", "--state", "state")[1]  # after kill -9
+    assert forecasts(out.splitlines()) == wanted[1:2]
 
 
-def test_after_kill_9_the_state_opens_and_no_reading_is_skipped(model_file, wanted, tmp_path):
-    append(log := tmp_path / "log.csv", LINES[:2])
-    rng, written, seen = np.random.default_rng(0), 2, {}
-    for attempt in range(9):
-        with Running(
-            model_file, log, "--follow", "--state", tmp_path / "state", "--save-every", 0
-        ) as stream:
-            append(log, LINES[written : written + 1])
-            stream.wait_for(1)
-            for line in LINES[written + 1 : (written := written + 30) if attempt < 8 else None]:
-                append(log, [line])
-                time.sleep(rng.uniform(0, 0.008))
-            if attempt == 8:
-                wait_for(lambda results=stream.results: str(FRAME["time"].iloc[-1]) in results[-1])
-        assert stream.messages == []
-        whole = [line for line in stream.results if line.endswith("\n")]
-        seen |= zip((json.loads(line)["time"] for line in whole), forecasts(whole), strict=True)
-    assert list(seen.values()) == wanted
+def test_map_feeds_an_input_from_another_field(cli, model_file, wanted, tmp_path):
+    rows = ({"temp": 0, "inside": {"t": t}} for t in FRAME["temp"])
+    (tmp_path / "log.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    out = cli("stream", model_file, "log.jsonl", "--map", "Temp=inside.t")[1]
+    assert forecasts(out.splitlines()) == wanted
+    for wrong in ("hum=inside.t", "temp", "temp="):
+        status, _, said = cli("stream", model_file, "log.jsonl", "--map", wrong)
+        assert status == 1
+        assert "inputs are 'temp'" in said
 
 
-def test_a_serial_port_that_is_lost_and_comes_back(model_file, wanted, tmp_path):
-    with Running(model_file, port := tmp_path / "port", "--baud", 9600) as stream:
-        for plugged in (1, 2):
-            device, terminal = pty.openpty()
-            tty.setraw(terminal)
-            port.symlink_to(os.ttyname(terminal))
-            stream.wait_to_say(f"reading {port}", plugged)
-            os.write(
-                device,
-                "".join(f"{t}\r\n" for t in FRAME["temp"][5 * plugged - 5 : 5 * plugged]).encode()
-                + b"2",
-            )
-            assert stream.wait_for(5 * plugged) == wanted[: 5 * plugged]
-            port.unlink()
-            os.close(device)
-            os.close(terminal)
-        assert stream.stop() == 0
+def test_a_full_disk_fails_and_leaves_the_state_where_it_was(model_file, wanted, tmp_path):
+    (log := tmp_path / "log.csv").write_text("".join(LINES))
+    command = sys.executable, "-m", "edge_lstm", "stream", model_file, log, "--state", "state"
+    with open("/dev/full", "w") as full:  # noqa: PTH123
+        done = subprocess.run(command, cwd=tmp_path, stdout=full, stderr=subprocess.PIPE, text=True)
+    assert (done.returncode, done.stderr.count("\n")) == (1, 1)
+    assert forecasts(run(*command, cwd=tmp_path).splitlines()) == wanted
 
 
-@contextmanager
-def mosquitto(folder, port, settings="allow_anonymous true"):
-    (folder / "broker.conf").write_text(f"user root\nlistener {port} 127.0.0.1\n{settings}\n")
-    with subprocess.Popen(
-        [need("mosquitto"), "-c", folder / "broker.conf"], stderr=subprocess.DEVNULL
-    ) as broker:
-        try:
-            wait_for(lambda: listening(port))
-            yield
-        finally:
-            broker.kill()
-
-
-@contextmanager
-def client(port, prepare=lambda _: None):
-    """Yields a client, and a queue of what arrives on `results`."""
-    own, received, ready = (
-        paho.Client(paho.CallbackAPIVersion.VERSION2),
-        queue.Queue(),
-        threading.Event(),
-    )
-    own.on_message, own.on_subscribe = (
-        lambda _c, _d, m: received.put(m.payload),
-        lambda *_: ready.set(),
-    )
-    prepare(own)
-    own.connect("localhost", port)
-    own.subscribe("results", 1)
-    own.loop_start()
-    assert ready.wait(30)
-    yield own, received
-    own.disconnect()
-    own.loop_stop()
-
-
-def test_mqtt_in_and_out_across_a_broker_restart(model_file, wanted, tmp_path):
-    address, found = f"mqtt://127.0.0.1:{(port := free_port())}", []
-    with Running(
-        model_file, f"{address}/room/#", "--key", "topic", "--to", f"{address}/results"
-    ) as stream:
-        for restart in (0, 1):
-            with mosquitto(tmp_path, port), client(port) as (sensor, received):
-                stream.wait_to_say("listening to", restart + 1)
-                for temp in FRAME["temp"][4 * restart : 4 * restart + 4]:
-                    sensor.publish("room/1", json.dumps({"temp": temp}, indent=1), 1)
-                    sensor.publish("room/2", str(-temp), 1)
-                while sum(b"room/1" in line for line in set(found)) < 4 * restart + 4:
-                    found.append(received.get(timeout=30))
-        assert stream.stop() == 0
-    assert forecasts(line for line in dict.fromkeys(found) if b"room/1" in line) == wanted[:8]
-
-
-def test_mqtt_over_tls_with_credentials_from_the_environment(model_file, wanted, tmp_path):
-    need("openssl", "mosquitto_passwd")
-    key, certificate, passwords, port = (
-        tmp_path / "key",
-        tmp_path / "certificate",
-        tmp_path / "passwords",
-        free_port(),
-    )
-    request = (
-        "req -x509 -newkey rsa:2048 -nodes -subj /CN=localhost -addext subjectAltName=DNS:localhost"
-    )
-    run("openssl", *request.split(), "-keyout", key, "-out", certificate)
-    run("mosquitto_passwd", "-b", "-c", passwords, "pi", "sesame")
-    login = {
-        "EDGE_LSTM_MQTT_USERNAME": "pi",
-        "EDGE_LSTM_MQTT_PASSWORD": "sesame",
-        "EDGE_LSTM_MQTT_CAFILE": str(certificate),
-    }
-    arguments = model_file, f"mqtts://localhost:{port}/room"
-    with (
-        mosquitto(
-            tmp_path, port, f"certfile {certificate}\nkeyfile {key}\npassword_file {passwords}"
-        ),
-        client(
-            port, lambda own: (own.tls_set(str(certificate)), own.username_pw_set("pi", "sesame"))
-        ) as (sensor, _),
-    ):
-        with Running(*arguments, **login) as stream:
-            stream.wait_to_say("listening to")
-            sensor.publish("room", FRAME["temp"][0], 1)
-            assert stream.wait_for(1) == wanted[:1]
-        with Running(*arguments, **login | {"EDGE_LSTM_MQTT_PASSWORD": "wrong"}) as stream:
-            assert stream.process.wait(30) == 1
-        assert "refused" in stream.messages[-1]
-        with Running(
-            *arguments, EDGE_LSTM_MQTT_USERNAME="pi", EDGE_LSTM_MQTT_PASSWORD="sesame"
-        ) as stream:
-            stream.wait_to_say("certificate trusted")
+def test_the_manuals_systemd_unit_is_valid_and_waits_for_the_network(tmp_path):
+    (unit,) = re.findall(r"```ini\n(.*?)```", (ROOT / "docs/live-feeds.md").read_text(), re.S)
+    # After= alone only orders units; nothing would bring that target in.
+    assert {"Wants=network-online.target", "After=network-online.target"} <= {*unit.splitlines()}
+    path = tmp_path / "room.service"
+    path.write_text(unit.replace("/opt/edge-lstm/bin/edge-lstm", sys.executable))
+    done = subprocess.run([need("systemd-analyze"), "verify", path], capture_output=True, text=True)
+    assert done.returncode == 0
+    assert path.name not in done.stderr
