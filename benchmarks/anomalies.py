@@ -16,6 +16,7 @@ import edge_lstm
 from benchmarks import nab_score
 from benchmarks.common import data, in_parallel, record
 from edge_lstm.data.series import Series
+from edge_lstm.engines import quickest_for
 from edge_lstm.tasks.anomaly.metrics import detection
 from firmware_ref.ir.graph import Array
 
@@ -27,7 +28,8 @@ def _streamed(frame: pd.DataFrame, training_rows: int, updates: int | None) -> t
     """int8 and float results for each row, as `edge-lstm stream` would give them."""
     model = edge_lstm.train(frame[:training_rows], task="anomaly", updates=updates)
     series = Series.for_model(model, frame, edge_lstm.ReadOptions())
-    int8, exact = (series.replay(model.graph(p))[series.steps.of_row] for p in ("int8", "float32"))
+    steps, graphs = series.steps, map(model.graph, ("int8", "float32"))
+    int8, exact = (steps.replay(quickest_for(graph, len(steps)))[steps.of_row] for graph in graphs)
     return int8, exact
 
 

@@ -10,7 +10,7 @@ import jinja2
 import numpy as np
 
 from benchmarks.common import RESULTS, ROOT, Row, markdown
-from edge_lstm.report.charts import drawing
+from edge_lstm.tasks.plotting import drawing
 
 DOCS = ROOT / "docs"
 

@@ -11,12 +11,12 @@ from typing import Any
 
 import edge_lstm
 from benchmarks.common import SERIES, data, geometric_mean, record
-from edge_lstm.build.fleet import trained
-from edge_lstm.build.job import Columns, Job
+from edge_lstm.build.fitting import read_job, trained
 from edge_lstm.build.workers import open_workers
 from edge_lstm.evaluate.summaries import headline
 from edge_lstm.search.limits import Limits
 from edge_lstm.search.study import Search, title
+from edge_lstm.tasks.job import Columns, Job
 from edge_lstm.training.settings import Settings
 
 LIMITS, SECONDS = Limits("cortex-m4", flash=6 * 1024), 120
@@ -24,7 +24,7 @@ _MODELS = 10
 
 
 def _job(file: str) -> Job:
-    return Job.read(data("forecast", file), Columns((SERIES[file],)), Settings())
+    return read_job(data("forecast", file), Columns((SERIES[file],)), Settings())
 
 
 def search_row(file: str) -> dict[str, Any]:

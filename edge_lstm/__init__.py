@@ -14,14 +14,14 @@ if TYPE_CHECKING:
     from edge_lstm.build.train import train
     from edge_lstm.deploy.export import export
     from edge_lstm.deploy.verification import verify
-    from edge_lstm.evaluate.comparison import compare
     from edge_lstm.evaluate.inspection import inspect
+    from edge_lstm.report.compare import compare
 
 load = Model.load
 
 # Imported on first use, so that streaming never waits for torch.
 _HOMES = {
-    "compare": "evaluate.comparison",
+    "compare": "report.compare",
     "export": "deploy.export",
     "from_torch": "build.importing.importer",
     "import_model": "build.importing.importer",

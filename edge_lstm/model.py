@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import TYPE_CHECKING, Self
 
 import firmware_ref
@@ -34,11 +33,11 @@ class Model(firmware_ref.Model):
         self, score: float | None = None, *, false_alarm_rate: float | None = None
     ) -> Self:
         """A detector that alarms above `score`, or at the score that gives this rate."""
-        from edge_lstm.tasks.anomaly import detection
+        from edge_lstm.tasks.anomaly.threshold import detector_of, threshold_for, with_threshold
 
         if (score is None) == (false_alarm_rate is None):
             raise firmware_ref.EdgeLstmError("give either a score or a false-alarm rate")
-        if false_alarm_rate is not None and self.task == "anomaly":
-            score = detection.threshold_for(self.training["score_tail"], false_alarm_rate)
-        network, graph = detection.with_threshold(self.network, self.integer_graph, score or 0.0)
-        return replace(self, network=network, integer_graph=graph)
+        detector_of(self.network)
+        if false_alarm_rate is not None:
+            score = threshold_for(self.training["score_tail"], false_alarm_rate)
+        return with_threshold(self, score or 0.0)

@@ -20,7 +20,7 @@ from firmware_ref.file_kinds import check_replaceable, kind_of
 from firmware_ref.ir.graph import Array
 
 PathLike: TypeAlias = str | os.PathLike[str]
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_BYTES = 256 << 20
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, MemoryError, OSError, RuntimeError)
 _MISREAD = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)

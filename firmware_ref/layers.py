@@ -1,28 +1,46 @@
-"""The layers between the features and the output."""
+"""The layers between the features and the head."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
 from firmware_ref.cells import NARROW, Formats, cell_named
 from firmware_ref.ir import ops
-from firmware_ref.ir.graph import GATE, UNIT, Array, CellSpan, Format, State, Value
+from firmware_ref.ir.graph import GATE, UNIT, Array, CellSpan, Format, State, Value, ancestors
+from firmware_ref.parts import Observed, Part, reach_for
 from firmware_ref.tracing import Tracing, spanning
 
 ACTIVATIONS = ("linear", "relu", "tanh", "sigmoid")
+_GATE_REACH = 32768 * GATE.scale
+_CELL_REACHES = (32.0, 64.0, 128.0, 256.0)
+_PRODUCT_RANGES = (1, 2, 4, 8, 16, 32)
 
 
-def _aged(state: Value) -> Value:
-    """The windows after this step. A window of one reading keeps nothing."""
-    if state.rows > 1:
-        return ops.retire(state)
-    return ops.scaled(state, np.zeros(state.size, np.float32), state.format)
+class Layer(Part, ABC):
+    """A subclass that traces existing ops is trained, quantized, stored and exported as it is."""
+
+    weights: dict[str, Array]  # all that training may change
+
+    @abstractmethod
+    def trace(self, tracing: Tracing, x: Value, window: int = 0) -> Value:
+        """One step. A layer that keeps state also adds its span to `tracing`."""
+
+    @property
+    def input_weights(self) -> Array:
+        """A view of the weights that read the layer's input, which is the last axis."""
+        return self.weights["weights"]
+
+    def widened(self) -> Self:
+        """The same with 16 bits wherever it has 8; itself if it has none."""
+        return self
 
 
-@dataclass(frozen=True)
-class Recurrent:
+@dataclass(frozen=True, eq=False)
+class Recurrent(Layer, kind="recurrent"):
     cell: str
     weights: dict[str, Array]
     hidden_bits: int = 8
@@ -32,6 +50,10 @@ class Recurrent:
     @property
     def hidden(self) -> int:
         return int(self.weights["hidden_weights"].shape[1])
+
+    @property
+    def input_weights(self) -> Array:
+        return self.weights["input_weights"]
 
     def trace(self, tracing: Tracing, x: Value, window: int = 0) -> Value:
         """With a window of N, N copies of the state run side by side, each a step younger."""
@@ -51,15 +73,43 @@ class Recurrent:
         for old, new in zip(before, after, strict=True):
             tracing.keep(old, _aged(new) if window else new)
         states = tuple(map(State, before, after))
-        tracing.cells.append(CellSpan(self.cell, self.weights, x, states, after[0]))
+        tracing.spans.append(CellSpan(x, states, after[0], self.cell, self.weights))
+        inside = {value.name: value for value in ancestors(after, stop=[x])}
+        products = {name: inside[name] for name in ("from_input", "from_hidden")}
+        tracing.observe(self, memory=after[-1], **products)
         return ops.cast(after[0], formats.hidden)
+
+    def calibrated(self, observed: Observed) -> Self:
+        largest = np.abs(observed["memory"]).max()
+        cell_reach = next((r for r in _CELL_REACHES if r >= largest), _CELL_REACHES[-1])
+        a, b = observed["from_input"], observed["from_hidden"]
+        a = a.repeat(len(b) // len(a), axis=0)  # windows share their input
+
+        def harmless(times: int) -> bool:
+            """Saturating a product matters only where the other one pulls the gate back."""
+            reach = times * _GATE_REACH
+            clipped = np.clip(a, -reach, reach) + np.clip(b, -reach, reach)
+            return bool(np.abs(np.tanh(clipped / 2) - np.tanh((a + b) / 2)).max() < 0.01)
+
+        product_range = next(filter(harmless, _PRODUCT_RANGES), _PRODUCT_RANGES[-1])
+        return replace(self, cell_reach=cell_reach, product_range=product_range)
+
+    def widened(self) -> Self:
+        return replace(self, hidden_bits=16) if self.hidden_bits == 8 else self
 
     def __str__(self) -> str:
         return f"{self.cell}({self.hidden})"
 
 
-@dataclass(frozen=True)
-class Dense:
+def _aged(state: Value) -> Value:
+    """The windows after this step. A window of one reading keeps nothing."""
+    if state.rows > 1:
+        return ops.retire(state)
+    return ops.scaled(state, np.zeros(state.size, np.float32), state.format)
+
+
+@dataclass(frozen=True, eq=False)
+class Dense(Layer, kind="dense"):
     weights: dict[str, Array]  # empty for an activation alone
     activation: str = "linear"
     reach: float = 32.0  # of the product, where no sigmoid or tanh follows
@@ -68,10 +118,16 @@ class Dense:
         ops.require(self.activation in ACTIVATIONS, f"unknown activation {self.activation!r}")
         squash = {"tanh": ops.tanh, "sigmoid": ops.sigmoid}.get(self.activation)
         format = GATE if squash else spanning("dense", self.reach)
-        y = ops.dense(x, **self.weights, format=format) if self.weights else ops.cast(x, format)
+        if self.weights:
+            tracing.observe(self, product=(y := ops.dense(x, **self.weights, format=format)))
+        else:
+            y = ops.cast(x, format)
         if self.activation == "relu":
             return ops.maximum(y, ops.filled(0.0, y))
         return squash(y) if squash else y
+
+    def calibrated(self, observed: Observed) -> Self:
+        return replace(self, reach=reach_for(observed["product"])) if self.weights else self
 
     def __str__(self) -> str:
         if not self.weights:

@@ -1,50 +1,45 @@
-"""The model file: float parameters, the integer graph, and the names of the columns."""
+"""A model: its two graphs, the network that they came from, and the names of the columns."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, fields, is_dataclass, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
-import numpy as np
-
+from firmware_ref import heads
 from firmware_ref.errors import EdgeLstmError
 from firmware_ref.files import PathLike, archive_bytes, reading_archive, write_atomically
-from firmware_ref.heads.classifier import Classifier
-from firmware_ref.heads.detector import Detector
-from firmware_ref.heads.forecast import Forecast, Readout
-from firmware_ref.ir import ops, record
+from firmware_ref.ir import ops
 from firmware_ref.ir.graph import Array, Graph, Signature
-from firmware_ref.layers import Dense, Recurrent
+from firmware_ref.ir.record import from_record, to_record
+from firmware_ref.model_file import packed, unpacked
 from firmware_ref.network import Network
-from firmware_ref.scaling import Scaling
 from firmware_ref.stream import NumpyStream, Stream
+from firmware_ref.training_record import TrainingRecord
 
 PRECISIONS = ("int8", "float32")
-_PARTS = {
-    part.__name__: part
-    for part in (Network, Scaling, Recurrent, Dense, Forecast, Readout, Detector, Classifier)
-}
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Model:
+    """The graphs alone decide the answers, so no change to a layer or a head alters a model."""
+
     inputs: tuple[str, ...]
     network: Network
     integer_graph: Graph
-    training: Mapping[str, Any]  # how the model was made; no step depends on it
+    float_graph: Graph
+    training: TrainingRecord
     name: str = "model"  # the stem of the file that it was loaded from
 
     @property
     def task(self) -> str:
-        return self.network.task
+        return self.network.output.task
 
     @property
     def outputs(self) -> tuple[str, ...]:
         """A label for each value that a step returns."""
-        return self.network.output_labels(self.inputs)
+        return self.network.output.output_labels(self.inputs)
 
     def graph(self, precision: str = "int8") -> Graph:
         if precision not in PRECISIONS:
@@ -55,11 +50,15 @@ class Model:
     @cached_property
     def _graphs(self) -> dict[str, Graph]:
         signature = Signature(self.inputs, self.outputs, self.integer_graph.digest)
-        graphs = self.integer_graph, self.network.trace().graph
+        graphs = self.integer_graph, self.float_graph
         return {graph.precision: replace(graph, signature=signature) for graph in graphs}
 
     def stream(self, *, precision: str = "int8") -> Stream:
         return NumpyStream(self.graph(precision))
+
+    def noting(self, **findings: Any) -> Self:
+        """A copy with these fields of the training record changed."""
+        return replace(self, training=replace(self.training, **findings))
 
     def save(self, path: PathLike) -> None:
         write_atomically({Path(path): self.to_bytes()})
@@ -68,28 +67,33 @@ class Model:
         arrays: dict[str, Array] = {}
         header = {
             "inputs": self.inputs,
-            "network": _packed(self.network, arrays),
-            "integer_graph": _packed(record.to_record(self.integer_graph), arrays),
-            "training": _packed(dict(self.training), arrays),
+            "network": self.network,
+            "integer_graph": to_record(self.integer_graph),
+            "float_graph": to_record(self.float_graph),
+            "training": self.training,
         }
-        return archive_bytes("model", header, arrays)
+        return archive_bytes("model", packed(header, arrays), arrays)
 
     @classmethod
     def load(cls, path: PathLike, content: bytes | None = None) -> Self:
         """With `content`, `path` only names the model."""
+        heads.import_all()
         with reading_archive(path, "model", content) as (header, arrays):
-            integer = record.from_record(_unpacked(header["integer_graph"], arrays))
-            network = _unpacked(header["network"], arrays)
-            training = _unpacked(header["training"], arrays)
+            stored = unpacked(header, arrays)
+            if stored["version"] == 1:  # it has no float graph; tests/stored pins what this gives
+                stored["float_graph"] = to_record(stored["network"].trace().graph)
             model = cls(
-                tuple(map(str, header["inputs"])), network, integer, training, Path(path).stem
+                inputs=tuple(map(str, stored["inputs"])),
+                network=stored["network"],
+                integer_graph=from_record(stored["integer_graph"], integer=True),
+                float_graph=from_record(stored["float_graph"], integer=False),
+                training=TrainingRecord(**stored["training"]),
+                name=Path(path).stem,
             )
             for graph in model._graphs.values():
                 sizes = graph.readings.size, graph.result.size
                 wanted = len(model.inputs), len(model.outputs)
                 ops.require(sizes == wanted, "the columns do not fit the graph")
-            floats = (a for v in model.graph("float32").values for a in v.arrays.values())
-            ops.require(all(a.dtype in ("f4", "i4") for a in floats), "a weight is not float32")
             return model
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -100,28 +104,4 @@ class Model:
         return f"<edge-lstm {self.task} model of {list(self.inputs)}: {layers}>"
 
 
-def _packed(item: Any, arrays: dict[str, Array]) -> Any:
-    """`item` as JSON, with its arrays moved out into `arrays`."""
-    if isinstance(item, np.ndarray):
-        name = f"array{len(arrays)}"
-        arrays[name] = np.ascontiguousarray(item)
-        return {"$array": name}
-    if is_dataclass(item):
-        members = {field.name: getattr(item, field.name) for field in fields(item)}
-        return {"$part": type(item).__name__, **_packed(members, arrays)}
-    if isinstance(item, dict):
-        return {key: _packed(member, arrays) for key, member in item.items()}
-    if isinstance(item, list | tuple):
-        return [_packed(member, arrays) for member in item]
-    return item
-
-
-def _unpacked(item: Any, arrays: Mapping[str, Array]) -> Any:
-    if isinstance(item, list):
-        return tuple(_unpacked(member, arrays) for member in item)
-    if not isinstance(item, dict):
-        return item
-    if "$array" in item:
-        return arrays[item["$array"]]
-    members = {key: _unpacked(member, arrays) for key, member in item.items() if key != "$part"}
-    return _PARTS[item["$part"]](**members) if "$part" in item else members
+AnyModel = TypeVar("AnyModel", bound=Model)

@@ -8,6 +8,7 @@ import numpy as np
 
 from firmware_ref.ir import ops
 from firmware_ref.ir.graph import FLOAT, Array, Value
+from firmware_ref.parts import Part
 from firmware_ref.tracing import Feature, Sensed, Tracing
 
 READING_LIMIT = 2.0**100  # past this a reading counts as missing, so no difference overflows
@@ -17,8 +18,8 @@ def usable_centre(mean: Array | float) -> Array:
     return np.where(np.abs(mean) > 2.0**-60, mean, 2.0**-60).astype(np.float32)
 
 
-@dataclass(frozen=True)
-class Scaling:
+@dataclass(frozen=True, eq=False)
+class Scaling(Part, kind="scaling"):
     """The first layer sees each input's change, then its level; a gain of 0 leaves one out."""
 
     centre: Array  # never 0, so that no centred reading is subnormal, which some runtimes flush

@@ -9,7 +9,8 @@ from typing import TypeAlias
 import numpy as np
 
 from firmware_ref.ir import ops
-from firmware_ref.ir.graph import Array, CellSpan, Format, State, Value
+from firmware_ref.ir.graph import Array, CellSpan, Format, Span, State, Value
+from firmware_ref.parts import Part
 
 FEATURE = Format("feature", 2.0**-11)  # standard deviations, clamped at ±16
 Stack: TypeAlias = Callable[[Value], Value]  # the layers
@@ -45,13 +46,32 @@ class Sensed:
     drift: Array
 
 
+@dataclass(frozen=True)
+class HeadInput:
+    """What a head makes its result from."""
+
+    sensed: Sensed
+    features: Value  # those of `Scaling`, in fixed point
+    own_features: Value | None  # those that the head asked for, if any
+    stack: Stack
+
+
 @dataclass
 class Tracing:
     states: list[State] = field(default_factory=list)
-    cells: list[CellSpan] = field(default_factory=list)
+    spans: list[Span] = field(default_factory=list)  # of the layers that keep state, in order
+    observed: dict[Part, dict[str, Value]] = field(default_factory=dict)
     learnt_from: tuple[Value, ...] = ()  # all that the trainable part reads
     head: Value | None = None  # and what it gives
+
+    @property
+    def cells(self) -> list[CellSpan]:
+        return [span for span in self.spans if isinstance(span, CellSpan)]
 
     def keep(self, before: Value, after: Value) -> State:
         self.states.append(State(before, after))
         return self.states[-1]
+
+    def observe(self, part: Part, **values: Value) -> None:
+        """Asks calibration to pass samples of these values to `part.calibrated`."""
+        self.observed.setdefault(part, {}).update(values)

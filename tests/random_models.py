@@ -10,12 +10,14 @@ from edge_lstm.quantize.rounding import integer_graph
 from edge_lstm.tasks.anomaly.detection import with_detector
 from firmware_ref.cells import CELLS, NARROW
 from firmware_ref.heads.classifier import Classifier
-from firmware_ref.heads.forecast import Forecast, Readout
+from firmware_ref.heads.forecast import Forecast
+from firmware_ref.heads.readout import Readout
 from firmware_ref.ir import ops
 from firmware_ref.ir.graph import GATE, UNIT, Format, Graph, State
 from firmware_ref.layers import Dense, Recurrent
 from firmware_ref.network import Network
 from firmware_ref.scaling import Scaling
+from firmware_ref.training_record import TrainingRecord
 
 
 def f32(numbers):
@@ -32,7 +34,7 @@ def random_layer(rng, cell, inputs, hidden, gain=1.5, **formats):
 
 def model_of(network):
     names = tuple(f"x{k}" for k in range(len(network.scaling.centre)))
-    return Model(names, network, integer_graph(network.trace().graph), {})
+    return Model(names, network, integer_graph(network), network.trace().graph, TrainingRecord())
 
 
 def random_model(

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import re
-import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -14,16 +13,18 @@ from typing import Any
 
 import numpy as np
 
-from edge_lstm.build.job import Columns, Job
-from edge_lstm.build.train import fit_model, tested
-from edge_lstm.build.workers import INLINE, Workers
+from edge_lstm.build.fitting import job_of, read_job, seen_rows
+from edge_lstm.build.workers import Workers
 from edge_lstm.data.columns import Records
 from edge_lstm.data.log import Log, newest_first, read_log
 from edge_lstm.data.markers import pooled_markers
-from edge_lstm.data.series import Series
+from edge_lstm.data.series import cadence_of, cadence_record
 from edge_lstm.data.timeline import LONG_GAP, Cadence
 from edge_lstm.evaluate.comparison import evaluate
 from edge_lstm.model import Model
+from edge_lstm.tasks import task_named
+from edge_lstm.tasks.evaluation import Scoring
+from edge_lstm.tasks.job import Columns, Job
 from edge_lstm.training.settings import Settings
 from firmware_ref import EdgeLstmError
 from firmware_ref.file_kinds import check_replaceable
@@ -36,13 +37,14 @@ Devices = dict[str, Callable[[], Job]]  # each is read only when its turn comes
 class Member:
     name: str
     status: str  # "trained", "unchanged", "shared", or what went wrong
-    report: dict[str, Any] | None = None
+    report: Mapping[str, Any] | None = None
     path: Path | None = None
 
 
 def devices(data: Any, group_by: str | None, columns: Columns, settings: Settings) -> Devices:
     if group_by:
-        log = read_log(data, columns.request(settings.task, group_by))
+        request = task_named(settings.task).request(columns)
+        log = read_log(data, replace(request, texts=(*request.texts, group_by)))
         keys = log.records.texts[-1]
         log = replace(
             log,
@@ -62,14 +64,14 @@ def devices(data: Any, group_by: str | None, columns: Columns, settings: Setting
         raise EdgeLstmError(f"{data} holds no logs ({', '.join(_LOGS)})")
     stems = [path.stem for path in files]
     return {
-        p.stem if stems.count(p.stem) == 1 else p.name: partial(Job.read, p, columns, settings)
+        p.stem if stems.count(p.stem) == 1 else p.name: partial(read_job, p, columns, settings)
         for p in files
     }
 
 
 def _group_job(log: Log, keys: Any, key: str, columns: Columns, settings: Settings) -> Job:
     own = log.only(keys == key)
-    return Job.of(
+    return job_of(
         own.only(slice(None, None, -1)) if newest_first(own.records) else own, columns, settings
     )
 
@@ -80,21 +82,10 @@ def _file_name(device: str) -> str:
     return safe if safe == device else f"{safe}-{hashlib.sha256(device.encode()).hexdigest()[:8]}"
 
 
-def trained(settings: Settings, job: Job) -> Model:
-    return tested(fit_model(job, settings), job)
-
-
-def searched(settings: Settings, limits: Any, seconds: float, job: Job) -> Model:
-    from edge_lstm.search.study import Search
-
-    with tempfile.TemporaryDirectory() as folder:
-        return Search(job, settings, limits, Path(folder)).run(seconds, INLINE).model
-
-
 def _up_to_date(path: Path, recipe: str) -> Model | None:
     with suppress(EdgeLstmError):
         model = Model.load(path)
-        return model if model.training.get("recipe") == recipe else None
+        return model if model.training.recipe == recipe else None
     return None
 
 
@@ -105,7 +96,7 @@ def _recipe(job: Job, make: partial[Model]) -> str:
 
 
 def _saved(model: Model, recipe: str, path: Path) -> Model:
-    model = replace(model, training={**model.training, "recipe": recipe})
+    model = model.noting(recipe=recipe)
     model.save(path)
     return model
 
@@ -158,45 +149,45 @@ def one_for_all(
     for name, read in fleet.items():
         try:
             job = read()
-            if (wanted := next(iter(jobs.values()), job).series.log.names) != job.series.log.names:
-                raise EdgeLstmError(f"its columns are not those of the others: {', '.join(wanted)}")
+            _require_same_columns(job, next(iter(jobs.values()), job))
             jobs[name] = job
         except EdgeLstmError as error:
             yield Member(name, str(error))
     if not jobs:
         return
-    joint, cadence = _joined(list(jobs.values()), settings)
-    if not (model := _up_to_date(path, recipe := _recipe(joint, make))):
-        model = run(joint)
-        model = _saved(
-            replace(model, training={**model.training, "cadence": vars(cadence)}), recipe, path
-        )
+    joint = joined(list(jobs.values()), settings)
+    model = _up_to_date(path, recipe := _recipe(joint, make)) or _saved(run(joint), recipe, path)
     for name, job in jobs.items():
-        series = replace(job.series, cadence=cadence, markers=model.network.scaling.markers)
-        rows = settings.boundaries(series.rows)[1]
-        seen = {"rows": rows, "fingerprint": series.fingerprint(rows)}
-        own = replace(model, training={**model.training, "seen": seen})
-        yield Member(
-            name,
-            "shared",
-            model.training["results"] if series.by_sequence else evaluate(own, series).report,
-            path,
-        )
+        report = model.training.results
+        if not joint.series.by_sequence:
+            series = replace(
+                job.series, cadence=cadence_of(model), markers=model.network.scaling.markers
+            )
+            job = replace(job, series=series)
+            own = model.noting(seen=seen_rows(job, job.split_by_time()))
+            report = evaluate(own, Scoring(series))[1]
+        yield Member(name, "shared", report, path)
 
 
-def _joined(jobs: list[Job], settings: Settings) -> tuple[Job, Cadence]:
+def _require_same_columns(job: Job, first: Job) -> None:
+    if job.series.log.names != (wanted := first.series.log.names):
+        raise EdgeLstmError(f"its columns are not those of the others: {', '.join(wanted)}")
+
+
+def joined(jobs: list[Job], settings: Settings) -> Job:
     """All training parts, then all validation parts, then all test parts, with resets between."""
     first = jobs[0]
-    cadence = sorted((job.series.cadence for job in jobs), key=lambda c: c.period)[len(jobs) // 2]
-    classes = tuple(sorted({name for job in jobs for name in job.classes}))
+    for job in jobs:
+        _require_same_columns(job, first)
     if first.series.by_sequence:
         logs = (job.series.log.records for job in jobs)
         records = Records.joined(
-            [replace(r, texts=(r.texts[0], f"{k}/" + r.texts[-1])) for k, r in enumerate(logs)]
+            [replace(r, texts=(*r.texts[:-1], f"{k}/" + r.texts[-1])) for k, r in enumerate(logs)]
         )
         series = replace(first.series, log=replace(first.series.log, records=records))
-        return replace(first, series=series, classes=classes), cadence
+        return replace(first, series=series)
 
+    cadence = sorted((job.series.cadence for job in jobs), key=lambda c: c.period)[len(jobs) // 2]
     pieces, sizes, clock = [], [0, 0, 0], 0.0
     for part in range(3):
         for job in jobs:
@@ -209,12 +200,12 @@ def _joined(jobs: list[Job], settings: Settings) -> tuple[Job, Cadence]:
             clock = seconds[-1:].sum() + 2 * LONG_GAP if len(seconds) else clock
             pieces.append(replace(records, seconds=seconds))
             sizes[part] += len(records)
-    markers = pooled_markers([job.series.markers for job in jobs])
-    series = Series(
-        replace(first.series.log, records=Records.joined(pieces)),
-        Cadence(1.0, cadence.fill),
-        markers,
+    # The joint log's clock counts periods, so the model is told the real one.
+    series = replace(
+        first.series,
+        log=replace(first.series.log, records=Records.joined(pieces)),
+        cadence=Cadence(1.0, cadence.fill),
+        markers=pooled_markers([job.series.markers for job in jobs]),
     )
-    return replace(
-        first, series=series, classes=classes, split=(sizes[0], sizes[1], sizes[2])
-    ), cadence
+    record = replace(first.record, cadence=cadence_record(cadence))
+    return replace(first, series=series, record=record, split=tuple(sizes))

@@ -4,74 +4,54 @@ from __future__ import annotations
 
 import json
 import logging
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 import edge_lstm
 from edge_lstm.cli import options as o
+from edge_lstm.cli.groups import Group
 from edge_lstm.cli.reading import Reading
-from edge_lstm.data.options import ReadOptions
+from edge_lstm.cli.training_options import TrainingOptions
 from edge_lstm.training.settings import Settings
 from firmware_ref import EdgeLstmError
+from firmware_ref.cells import CELLS
 
 _log = logging.getLogger(__name__)
 
 
-def train(
-    data: Annotated[
-        Path, Argument(metavar="DATA", help="A log, or a folder with one for each device.")
-    ],
-    output: o.Output = None,
-    task: o.Task = Settings.task,
-    target: o.Targets = None,
-    inputs: o.Inputs = None,
-    cell: Annotated[str, Option(help="lstm, gru, rnn, peephole or cifg.")] = Settings.cell,
+def _architecture(
+    cell: Annotated[str, Option(help=f"One of {', '.join(CELLS)}.")] = Settings.cell,
     hidden: Annotated[int, Option(help="Units in each layer.")] = Settings.hidden,
     layers: Annotated[int, Option(help="Stacked layers.")] = Settings.layers,
     dropout: Annotated[float, Option(help="Between stacked layers.")] = Settings.dropout,
-    horizon: o.Horizon = Settings.horizon,
-    interval: o.Interval = Settings.interval,
-    season: o.Season = None,
-    false_alarm_rate: o.FalseAlarmRate = Settings.false_alarm_rate,
-    sequence: o.Sequence = None,
-    split: o.Split = None,
-    updates: Annotated[
-        int | None, Option(help="The training budget. [default: 600 to 1500, by task]")
-    ] = None,
+    updates: Annotated[int | None, Option(help="The training budget. [default: by task]")] = None,
     learning_rate: Annotated[float, Option(help="At its peak.")] = Settings.learning_rate,
-    max_loss: o.MaxLoss = Settings.max_loss,
-    seed: o.Seed = Settings.seed,
+    device: Annotated[str, Option(help="cpu or cuda.")] = Settings.device,
+) -> dict[str, Any]:
+    """Fields of `Settings` that `search` chooses by itself."""
+    return locals()
+
+
+def train(
+    training: TrainingOptions,
+    output: o.Output = None,
+    *,
+    chosen: Annotated[dict[str, Any], Group(_architecture)],
     repeats: Annotated[
         int, Option(min=1, help="Train from this many seeds, and show the spread.")
     ] = 1,
-    device: Annotated[str, Option(help="cpu or cuda.")] = Settings.device,
-    group_by: o.GroupBy = None,
-    shared: o.Shared = False,
-    workers: o.WorkerCount = None,
-    scheduler: o.Scheduler = None,
-    *,
-    read: Reading,
 ) -> None:
     """Train a model on a log, and quantize it to int8."""
-    settings = Settings(
-        task=task, cell=cell, hidden=hidden, layers=layers, dropout=dropout, horizon=horizon,
-        interval=interval, season=season, false_alarm_rate=false_alarm_rate, updates=updates,
-        split=o.numbers(split) if split else None, learning_rate=learning_rate,
-        max_loss=max_loss, seed=seed, device=device,
-    )  # fmt: skip
-    from edge_lstm.cli.runs import Run
+    from edge_lstm.cli import runs
 
-    Run(
-        data, output, settings, target, inputs, sequence, read, group_by, shared, workers, scheduler
-    ).train(repeats)
+    runs.train(replace(training, settings=replace(training.settings, **chosen)), output, repeats)
 
 
 def search(
-    data: Annotated[
-        Path, Argument(metavar="DATA", help="A log, or a folder with one for each device.")
-    ],
+    training: TrainingOptions,
     output: o.Output = None,
     board: Annotated[
         str, Option(help="One of `edge-lstm boards`; costs are counted for it.")
@@ -86,36 +66,12 @@ def search(
     seconds: Annotated[
         float, Option(min=1, help="How long to search; in a fleet, for each device.")
     ] = 120,
-    task: o.Task = Settings.task,
-    target: o.Targets = None,
-    inputs: o.Inputs = None,
-    horizon: o.Horizon = Settings.horizon,
-    interval: o.Interval = Settings.interval,
-    season: o.Season = None,
-    false_alarm_rate: o.FalseAlarmRate = Settings.false_alarm_rate,
-    sequence: o.Sequence = None,
-    split: o.Split = None,
-    max_loss: o.MaxLoss = Settings.max_loss,
-    seed: o.Seed = Settings.seed,
-    group_by: o.GroupBy = None,
-    shared: o.Shared = False,
-    workers: o.WorkerCount = None,
-    scheduler: o.Scheduler = None,
-    *,
-    read: Reading,
 ) -> None:
     """Find the best model that fits a board. Run it again to resume."""
-    settings = Settings(
-        task=task, horizon=horizon, interval=interval, season=season, seed=seed, max_loss=max_loss,
-        false_alarm_rate=false_alarm_rate, split=o.numbers(split) if split else None,
-    )  # fmt: skip
-    from edge_lstm.cli.runs import Run
+    from edge_lstm.cli import runs
     from edge_lstm.search.limits import Limits
 
-    limits = Limits(board, max_flash, max_ram, max_instructions)
-    Run(
-        data, output, settings, target, inputs, sequence, read, group_by, shared, workers, scheduler
-    ).search(limits, seconds)
+    runs.search(training, output, Limits(board, max_flash, max_ram, max_instructions), seconds)
 
 
 def import_(
@@ -142,7 +98,7 @@ def import_(
         str | None, Option(help="The same for the output, if it differs.")
     ] = None,
     target_scale: Annotated[str | None, Option(help="See --target-mean.")] = None,
-    task: o.Task = Settings.task,
+    task: Annotated[str, Option(help=o.TASK_CHOICES)] = Settings.task,
     classes: Annotated[
         str | None, Option(help="For classify: the labels in order, with commas.")
     ] = None,
@@ -202,7 +158,9 @@ def demo(
     ),
 ) -> None:
     """Train, export and compare on four bundled years of temperatures."""
-    from edge_lstm.cli import deploying
+    from edge_lstm.build.train import Training
+    from edge_lstm.cli import deploying, runs
+    from edge_lstm.tasks.job import Columns
 
     data, model = (
         Path(edge_lstm.__file__).parent / "demo_data" / "seattle.csv",
@@ -211,7 +169,7 @@ def demo(
     _log.info(
         "forecasting tomorrow's low in Seattle from daily lows and highs (NOAA, public domain)"
     )
-    train(data, model, target=["temp_min"], inputs=["temp_max"], read=ReadOptions())
+    runs.train(Training(data, Columns(("temp_min",), ("temp_max",)), Settings()), model, repeats=1)
     for format in ("c", "onnx", "tflite"):
         print()
         deploying.export(str(model), format, output)

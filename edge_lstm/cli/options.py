@@ -8,6 +8,7 @@ from typing import Annotated
 
 from typer import Argument, BadParameter, Option
 
+from edge_lstm.tasks import TASKS
 from firmware_ref.file_kinds import check_replaceable
 
 
@@ -51,7 +52,7 @@ AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 Precision = Annotated[str, Option(help="int8 or float32.")]
 Board = Annotated[str | None, Option(help="One of `edge-lstm boards`.")]
 
-Task = Annotated[str, Option(help="forecast, anomaly or classify.")]
+TASK_CHOICES = f"{', '.join(TASKS[:-1])} or {TASKS[-1]}."
 Targets = Annotated[
     list[str] | None,
     Option(
@@ -63,17 +64,6 @@ Targets = Annotated[
 Inputs = Annotated[
     list[str] | None, Option("--inputs", metavar="COL", help="A column to read; repeat for more.")
 ]
-Sequence = Annotated[
-    str | None, Option(metavar="COL", help="For classify: the column of sequence ids.")
-]
-Horizon = Annotated[int, Option(help="Steps ahead to forecast.")]
-Interval = Annotated[
-    float,
-    Option(parser=fraction, metavar="SHARE", help="Add bounds that cover this share, such as 0.9."),
-]
-Season = Annotated[
-    int | None, Option(help="Steps in a cycle; 0 for none. [default: found from the data]")
-]
 FalseAlarmRate = Annotated[
     float,
     Option(
@@ -82,23 +72,10 @@ FalseAlarmRate = Annotated[
         help="For anomaly: the tolerated share of normal rows that alarm.",
     ),
 ]
-Split = Annotated[
-    str | None, Option(help="Shares for training, validation and test. [default: 70,10,20]")
-]
 MaxLoss = Annotated[
     float,
     Option(parser=fraction, metavar="LOSS", help="The accuracy that int8 may lose against float."),
 ]
-Seed = Annotated[int, Option(help="The same seed gives the same model.")]
-GroupBy = Annotated[
-    str | None, Option(metavar="COL", help="Treat each value of this column as a device.")
-]
-Shared = Annotated[bool, Option("--shared", help="For a fleet: one model for all devices.")]
-WorkerCount = Annotated[
-    int | None, Option("--workers", min=1, help="Models to train at once. [default: one per core]")
-]
-Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Train on this Dask cluster.")]
-
 Window = Annotated[
     int | None, Option(help="The window length that it was trained on; 0 to stream.")
 ]

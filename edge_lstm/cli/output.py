@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from edge_lstm.tasks import task_named
+
 
 def printable(text: str) -> str:
     """One line, in which a name from a file cannot steer the terminal."""
@@ -40,15 +42,9 @@ def print_comparison(report: Mapping[str, Any]) -> None:
 
     print(f"{report['scored']:,} results scored, on the {report['part']}")
     print_table(metric_rows(report))
-    for name in ("float", "int8") if "classes" in report else ():
-        classes, matrix = report["classes"], report[name]["confusion"]
+    for table in task_named(report["task"]).tables(report):
         print()
-        print_table(
-            [
-                [f"{name}: true \\ predicted", *classes],
-                *([c, *row] for c, row in zip([*classes, "(other)"], matrix, strict=False)),
-            ]
-        )
+        print_table(table)
     agreement = f"; they agree on {report['agreement']:.2%}" if "agreement" in report else ""
     print(f"int8 against float: {report['loss']:+.2%} loss{agreement}")
 

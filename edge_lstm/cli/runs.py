@@ -1,28 +1,26 @@
-"""What `train` and `search` do once their options are in."""
+"""What `train` and `search` print, and where they put their models."""
 
 from __future__ import annotations
 
 import logging
 import tempfile
 from collections.abc import Callable
-from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from edge_lstm.build import fleet
-from edge_lstm.build.job import Columns, Job, as_names
-from edge_lstm.build.train import fit_model, tested, warnings_about
-from edge_lstm.build.workers import open_workers
+from edge_lstm.build.fitting import trained
+from edge_lstm.build.train import Training
 from edge_lstm.cli.options import model_path
 from edge_lstm.cli.output import print_comparison, print_table, progress
-from edge_lstm.data.options import ReadOptions
-from edge_lstm.evaluate.summaries import headline, number
+from edge_lstm.evaluate.summaries import headline, number, warnings_about
 from edge_lstm.model import Model
 from edge_lstm.search.limits import Limits
-from edge_lstm.search.study import RANKED_BY, Outcome, Search, plot_front, title
-from edge_lstm.training.settings import Settings
+from edge_lstm.search.study import Outcome, Search, plot_front, searched, title
+from edge_lstm.tasks import task_named
+from edge_lstm.tasks.job import Job
 from firmware_ref import EdgeLstmError
 from firmware_ref.file_kinds import MARK, check_replaceable
 from firmware_ref.files import write_atomically
@@ -39,123 +37,86 @@ def _check_writable(path: Path) -> None:
         raise EdgeLstmError(f"cannot write {path}: {error.strerror}") from error
 
 
-@dataclass(frozen=True)
-class Run:
-    data: Path
-    output: Path | None
-    settings: Settings
-    targets: list[str] | None
-    inputs: list[str] | None
-    sequence: str | None
-    read: ReadOptions
-    group_by: str | None
-    shared: bool
-    workers: int | None
-    scheduler: str | None
+def train(training: Training, output: Path | None, repeats: int) -> None:
+    def with_progress(job: Job) -> Model:
+        with progress(task_named(training.settings.task).budget(training.settings)) as observer:
+            return training.model(job, observer)
 
-    @property
-    def _columns(self) -> Columns:
-        return Columns(as_names(self.targets), as_names(self.inputs), self.sequence, self.read)
+    if training.has_devices:
+        if repeats > 1:
+            raise EdgeLstmError("--repeats works on one log, not a fleet")
+        _run_fleet(training, output, partial(trained, training.settings), with_progress)
+        return
+    path, job = _path(training, output), training.job()
+    _deliver(with_progress(job) if repeats == 1 else _best(training.from_seeds(job, repeats)), path)
 
-    @property
-    def _is_fleet(self) -> bool:
-        if self.shared and not (self.group_by or self.data.is_dir()):
-            raise EdgeLstmError("--shared needs a folder of logs, or --group-by")
-        return bool(self.group_by) or self.data.is_dir()
 
-    def _path(self) -> Path:
-        path = model_path(self.output, self.data.absolute().name.partition(".")[0])
-        _check_writable(path)
-        return path
+def search(training: Training, output: Path | None, limits: Limits, seconds: float) -> None:
+    settings = training.settings
+    _log.info("ranking by %s", task_named(settings.task).ranked_by)
 
-    def _job(self) -> Job:
-        job = Job.read(self.data, self._columns, self.settings)
-        for line in job.series.summary():
-            _log.info(line)
-        return job
+    def run(job: Job) -> Model:
+        path = _path(training, output)
+        check_replaceable(plot := path.with_suffix(".front.svg"), "plot")
+        folder = path.with_name(f".{path.name}.search")
+        with training.cluster.open() as workers:
+            outcome = Search(job, settings, limits, folder).run(seconds, workers)
+        _print_front(outcome, limits)
+        write_atomically({plot: f"{plot_front(outcome)}<!-- {MARK} -->\n".encode()})
+        print(f"wrote {plot}")
+        return outcome.model
 
-    def _fitted(self, job: Job) -> Model:
-        if self.scheduler:
-            with open_workers(1, self.scheduler) as workers:
-                model: Model = workers.executor.submit(fleet.trained, self.settings, job).result()
-                return model
-        with progress(self.settings.budget) as observer:
-            return tested(fit_model(job, self.settings, observer), job)
+    if training.has_devices:
+        _run_fleet(training, output, partial(searched, settings, limits, seconds), run)
+    else:
+        _deliver(run(training.job()), _path(training, output))
 
-    def train(self, repeats: int) -> None:
-        if self._is_fleet:
-            if repeats > 1:
-                raise EdgeLstmError("--repeats works on one log, not a fleet")
-            self._fleet(partial(fleet.trained, self.settings), self._fitted)
-            return
-        path, job = self._path(), self._job()
-        _deliver(self._fitted(job) if repeats == 1 else self._best_of(repeats, job), path)
 
-    def _best_of(self, repeats: int, job: Job) -> Model:
-        seeds = range(self.settings.seed, self.settings.seed + repeats)
-        with open_workers(self.workers, self.scheduler) as workers:
-            work = (
-                (seed, partial(fleet.trained, replace(self.settings, seed=seed), job))
-                for seed in seeds
-            )
-            models: dict[int, Model] = dict(
-                sorted((seed, done.result()) for seed, done in workers.run(work))
-            )
-        names, figures = zip(
-            *(headline(model.training["results"]) for model in models.values()), strict=True
+def _path(training: Training, output: Path | None) -> Path:
+    path = model_path(output, training.data.absolute().name.partition(".")[0])
+    _check_writable(path)
+    return path
+
+
+def _best(models: list[Model]) -> Model:
+    names, figures = zip(*(headline(model.training["results"]) for model in models), strict=True)
+    spread = f"mean {np.mean(figures):.4f}, standard deviation {np.std(figures, ddof=1):.4f}"
+    print(
+        f"int8 {names[0]} over {len(models)} seeds: {spread}, "
+        f"from {min(figures):.4f} to {max(figures):.4f}"
+    )
+    print(f"keeping seed {models[0].training['settings']['seed']}, the best on validation")
+    return models[0]
+
+
+def _run_fleet(
+    training: Training, output: Path | None, make: partial[Model], make_here: Callable[[Job], Model]
+) -> None:
+    devices = training.devices()
+    if training.shared:
+        members = list(
+            fleet.one_for_all(devices, make, training.settings, _path(training, output), make_here)
         )
-        best = min(models, key=lambda seed: models[seed].training["validation"])
-        spread = f"mean {np.mean(figures):.4f}, standard deviation {np.std(figures, ddof=1):.4f}"
-        print(
-            f"int8 {names[0]} over {repeats} seeds: {spread}, "
-            f"from {min(figures):.4f} to {max(figures):.4f}"
+    else:
+        _check_writable((folder := output or Path("models")) / "model")
+        members = []
+        with training.cluster.open() as workers:
+            for member in fleet.one_each(devices, make, folder, workers):
+                members.append(member)
+                _log.info(
+                    "%d of %d: %s, %s", len(members), len(devices), member.name, member.status
+                )
+    _print_fleet(sorted(members, key=lambda member: member.name))
+    if failed := [member.name for member in members if not member.report]:
+        raise EdgeLstmError(
+            f"{len(failed)} of {len(members)} device(s) failed: {', '.join(failed[:20])}"
         )
-        print(f"keeping seed {best}, the best on validation")
-        return models[best]
-
-    def search(self, limits: Limits, seconds: float) -> None:
-        _log.info("ranking by %s", RANKED_BY[self.settings.task])
-
-        def run(job: Job) -> Model:
-            path = self._path()
-            check_replaceable(plot := path.with_suffix(".front.svg"), "plot")
-            folder = path.with_name(f".{path.name}.search")
-            with open_workers(self.workers, self.scheduler) as workers:
-                outcome = Search(job, self.settings, limits, folder).run(seconds, workers)
-            _print_front(outcome, limits)
-            write_atomically({plot: f"{plot_front(outcome)}<!-- {MARK} -->\n".encode()})
-            print(f"wrote {plot}")
-            return outcome.model
-
-        if self._is_fleet:
-            self._fleet(partial(fleet.searched, self.settings, limits, seconds), run)
-        else:
-            _deliver(run(self._job()), self._path())
-
-    def _fleet(self, make: partial[Model], run_here: Callable[[Job], Model]) -> None:
-        devices = fleet.devices(self.data, self.group_by, self._columns, self.settings)
-        if self.shared:
-            members = list(fleet.one_for_all(devices, make, self.settings, self._path(), run_here))
-        else:
-            _check_writable((folder := self.output or Path("models")) / "model")
-            members = []
-            with open_workers(self.workers, self.scheduler) as workers:
-                for member in fleet.one_each(devices, make, folder, workers):
-                    members.append(member)
-                    _log.info(
-                        "%d of %d: %s, %s", len(members), len(devices), member.name, member.status
-                    )
-        _print_fleet(sorted(members, key=lambda member: member.name))
-        if failed := [member.name for member in members if not member.report]:
-            raise EdgeLstmError(
-                f"{len(failed)} of {len(members)} device(s) failed: {', '.join(failed[:20])}"
-            )
 
 
 def _deliver(model: Model, path: Path) -> None:
     model.save(path)
     print_comparison(model.training["results"])
-    season = getattr(model.network.predictor, "season", 0)
+    season = task_named(model.task).facts(model.network).get("season")
     layers = ", ".join(map(str, model.network.layers)) + f", season of {season} steps" * bool(
         season
     )

@@ -9,33 +9,27 @@ from typing import Any
 
 import numpy as np
 
-from edge_lstm.data import names
 from edge_lstm.data.columns import Request
 from edge_lstm.data.log import Log, read_log
 from edge_lstm.data.markers import find_markers, without_markers
 from edge_lstm.data.options import ReadOptions
 from edge_lstm.data.timeline import Cadence, Steps, Timeline, describe
-from edge_lstm.engines import quickest_for
 from firmware_ref import Model
-from firmware_ref.ir.graph import Array, Graph
+from firmware_ref.ir.graph import Array
+from firmware_ref.training_record import StoredCadence
 
 
 def cadence_of(model: Model) -> Cadence:
-    return Cadence(**model.training.get("cadence", {}))
+    return Cadence(**model.training.cadence)
+
+
+def cadence_record(cadence: Cadence) -> StoredCadence:
+    return StoredCadence(period=cadence.period, fill=cadence.fill)
 
 
 def options_for(model: Model, options: ReadOptions) -> ReadOptions:
     """A model remembers which clock it was trained by, if the user had to say."""
-    return replace(options, time=options.time or model.training.get("time"))
-
-
-def sequence_column(model: Model) -> Any:
-    """A pattern, since data without the column is simply one stream."""
-    return (
-        names.exactly(model.training["sequence"])
-        if model.training.get("sequence")
-        else names.SEQUENCE
-    )
+    return replace(options, time=options.time or model.training.time)
 
 
 @dataclass(frozen=True)
@@ -89,10 +83,6 @@ class Series:
 
     def step_of(self, row: int) -> int:
         return int(self.steps.of_row[row]) if row < self.rows else len(self.steps)
-
-    def replay(self, graph: Graph, start: int = 0, end: int | None = None) -> Array:
-        steps = self.steps.between(start, len(self.steps) if end is None else end)
-        return steps.replay(quickest_for(graph, len(steps)))
 
     def future(self, steps: Array, targets: tuple[int, ...], horizon: int, end: int) -> Array:
         """What followed each of `steps`: (..., targets * horizon), NaN past `end` or a reset."""

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from edge_lstm.build.assembly import over_budget
 from edge_lstm.deploy.target import Export, Order
 from edge_lstm.deploy.targets import TARGETS
 from edge_lstm.deploy.verification import Reference, check_readings
+from edge_lstm.evaluate.summaries import over_budget
 from edge_lstm_export.boards.catalog import board_named
 from edge_lstm_export.names import check_name, identifier_from, name_in, origin_note
 from firmware_ref import EdgeLstmError, Model

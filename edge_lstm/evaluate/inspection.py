@@ -9,8 +9,8 @@ import numpy as np
 from edge_lstm.data.options import ReadOptions
 from edge_lstm.data.series import Series
 from edge_lstm.evaluate import influence, synthetic
+from edge_lstm.tasks import task_named
 from firmware_ref import Model
-from firmware_ref.heads.detector import Detector
 from firmware_ref.ir.arithmetic import conversion_factor
 from firmware_ref.ir.graph import Graph
 from firmware_ref.ir.op import Op
@@ -56,22 +56,23 @@ def inspect(
             {"layer": str(layer), "parameters": sum(array.size for array in layer.weights.values())}
             for layer in network.layers
         ],
-        "parameters": sum(array.size for array in network.parameters()),
+        "parameters": sum(array.size for array in network.parameters().values()),
         "multiply_adds_per_step": graph.multiply_adds,
         "bytes": {"int8": _bytes(graph), "float32": _bytes(model.graph("float32"))},
         "state": {state.name: list(state.before.shape) for state in graph.states},
         "features": _features(model),
         "window": network.window,
-        "season": getattr(network.predictor, "season", 0),
-        "period_seconds": model.training.get("cadence", {}).get("period"),
+        "season": 0,
+        "period_seconds": model.training.cadence["period"],
         "missing_markers": {
             name: found[0] if len(found) == 1 else found
             for name, markers in zip(model.inputs, network.scaling.markers, strict=True)
             if (found := markers[~np.isnan(markers)].tolist())
         },
-        "threshold": network.output.threshold if isinstance(network.output, Detector) else None,
-        "warm_up_steps": model.training.get("warm_up"),
-        "quantization": model.training.get("quantization"),
+        "threshold": None,
+        "warm_up_steps": model.training.warm_up,
+        "quantization": model.training.quantization,
+        **task_named(model.task).facts(network),
     }
     if with_memory:
         readings = synthetic.plausible_readings(model, 4000)

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from edge_lstm.tasks.forecast.metrics import relative_rmse
+from edge_lstm.tasks import task_named
+from firmware_ref import Model
 
 _TITLES = {"rmse": "RMSE", "mae": "MAE", "f1": "F1", "pr_auc": "PR-AUC"}
 
@@ -36,20 +37,29 @@ def metric_rows(report: Mapping[str, Any]) -> list[list[str]]:
 
 def headline(report: Mapping[str, Any]) -> tuple[str, float]:
     """The one figure that says most."""
-    ours = report["int8"]
-    if "rmse" in ours:
-        return "RMSE over same as last", relative_rmse(ours, report["baselines"]["same_as_last"])
-    name = next(name for name in ("accuracy", "alarm_rate", "max_from_float") if name in ours)
-    return name.replace("_", " "), ours[name]
+    return task_named(report["task"]).headline(report)
 
 
 def shortcomings(report: Mapping[str, Any]) -> list[str]:
-    ours, found = report["int8"], []
+    task, found = task_named(report["task"]), []
     for name, baseline in report["baselines"].items():
-        title = name.replace("_", " ")
-        if "rmse" in ours and (ratio := relative_rmse(ours, baseline)) >= 1:
-            found.append(f'the model does not beat "{title}": its error is {ratio - 1:.1%} higher')
-        for metric in ("accuracy", "f1"):
-            if ours.get(metric) is not None and ours[metric] <= (baseline[metric] or -1):
-                found.append(f'the model does not beat "{title}"')
+        if (detail := task.shortfall(report["int8"], baseline)) is not None:
+            title = name.replace("_", " ")
+            found.append(f'the model does not beat "{title}"' + (detail and f": {detail}"))
     return found
+
+
+def over_budget(model: Model) -> str | None:
+    """A warning, if no remedy brought int8 close enough to float."""
+    record = model.training.quantization
+    if not record or record["loss"] <= record["budget"]:
+        return None
+    return (
+        f"int8 loses {record['loss']:.2%} against float even with {record['method']}, over the "
+        f"budget of {record['budget']:.2%}; check `compare`, or export with --precision float32"
+    )
+
+
+def warnings_about(model: Model) -> list[str]:
+    results = model.training.results
+    return list(filter(None, [over_budget(model), *(shortcomings(results) if results else ())]))

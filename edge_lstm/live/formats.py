@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 
+from edge_lstm.tasks import task_named
+from edge_lstm.tasks.task import Slot
 from firmware_ref import EdgeLstmError, Model
-from firmware_ref.heads.classifier import Classifier
-from firmware_ref.heads.detector import Detector
 from firmware_ref.ir.graph import Array
 
 _NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?")
@@ -38,23 +37,26 @@ class Formatter:
     def __init__(self, model: Model, style: str, key: str | None) -> None:
         if style not in ("json", "csv"):
             raise EdgeLstmError(f"no output format is called {style!r}; choose json or csv")
-        self._model, self._key, self._json = model, key, style == "json"
+        self._key, self._json = key, style == "json"
         self._text: Callable[[str], str] = _json_text if self._json else csv_text
         self._needs_header = not self._json
-        self._shape, self._titles = _shape(model)
+        self._slots: list[Slot] = []
+        line = task_named(model.task).line(model)
+        self._shape = json.loads(json.dumps(line, default=self._placeholder))
+        labels = model.outputs
+        self._titles = [labels[slot.output] for slot in self._slots]
 
-    def _columns(self, results: Array) -> list[list[str]]:
-        def among(names: Sequence[str], positions: Array) -> list[str]:
-            return list(np.array([*map(self._text, names)], object)[positions.astype(int)])
+    def _placeholder(self, slot: Slot) -> str:
+        self._slots.append(slot)
+        return _SLOT
 
-        output = self._model.network.output
-        if isinstance(output, Detector):
-            channels = [self._model.inputs[k] for k in output.targets]
-            alarms = ["true" if alarm else "false" for alarm in results[:, 1].tolist()]
-            return [_numbers(results[:, 0]), alarms, among(channels, results[:, 2])]
-        if isinstance(output, Classifier):
-            return [among(output.classes, results[:, -1]), *map(_numbers, results.T[:-1])]
-        return list(map(_numbers, results.T))
+    def _column(self, slot: Slot, results: Array) -> list[str]:
+        outputs = results[:, slot.output]
+        if slot.is_flag:
+            return ["true" if flag else "false" for flag in outputs.tolist()]
+        if slot.choices:
+            return list(np.array([*map(self._text, slot.choices)], object)[outputs.astype(int)])
+        return _numbers(outputs)
 
     def lines(
         self, results: Array, stamps: Array | None, keys: Array | None, warming: Array
@@ -68,7 +70,7 @@ class Formatter:
             front[self._key if self._key not in (*front, *self._shape) else "key"] = list(
                 map(self._text, keys)
             )
-        columns = [*front.values(), *self._columns(results)]
+        columns = [*front.values(), *(self._column(slot, results) for slot in self._slots)]
         if self._json:
             shape = json.dumps(dict.fromkeys(front, _SLOT) | self._shape).replace("%", "%%")
             template = shape.replace(json.dumps(_SLOT), "%s")[:-1] + "%s}"
@@ -81,15 +83,3 @@ class Formatter:
             lines.insert(0, ",".join(map(csv_text, [*front, *self._titles, "warm_up"])))
             self._needs_header = False
         return lines
-
-
-def _shape(model: Model) -> tuple[dict[str, Any], Sequence[str]]:
-    """A JSON line with a slot for each column, and the same columns' titles in a CSV."""
-    output = model.network.output
-    if isinstance(output, Detector):
-        return dict.fromkeys(model.outputs, _SLOT), model.outputs
-    if isinstance(output, Classifier):
-        shape = {"label": _SLOT, "probabilities": dict.fromkeys(output.classes, _SLOT)}
-        return shape, (model.outputs[-1], *model.outputs[:-1])
-    by_name = {name: [_SLOT] * output.horizon for name in output.names(model.inputs)}
-    return dict.fromkeys(output.parts, by_name), model.outputs

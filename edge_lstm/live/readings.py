@@ -12,8 +12,9 @@ import numpy as np
 from edge_lstm.data import log, names
 from edge_lstm.data.columns import Records, Request
 from edge_lstm.data.options import ReadOptions
-from edge_lstm.data.series import options_for, sequence_column
+from edge_lstm.data.series import options_for
 from edge_lstm.data.text import TextReader
+from edge_lstm.tasks import task_named
 from firmware_ref import EdgeLstmError, Model
 from firmware_ref.ir.graph import Array
 
@@ -87,8 +88,8 @@ def request_for(
     model: Model, targets: Mapping[str, str], key: str | None, options: ReadOptions
 ) -> Request:
     texts: list[Any] = [key] if key else []
-    if model.task == "classify":
-        texts.append(sequence_column(model))
+    if sequence := task_named(model.task).sequence_column(model):
+        texts.append(sequence)
     columns = tuple(targets.get(name, name) for name in model.inputs)
     return Request(columns, tuple(texts), options_for(model, options), keep_stamps=True)
 

@@ -11,7 +11,6 @@ from edge_lstm.quantize.calibration import Calibration
 from edge_lstm.quantize.rounding import Moments, integer_graph, settle
 from edge_lstm.training.settings import Settings
 from firmware_ref.ir.graph import Array, Graph
-from firmware_ref.layers import Recurrent
 from firmware_ref.network import Network
 
 # How much accuracy an integer graph loses against its float twin, as a fraction.
@@ -45,40 +44,34 @@ def _attempts(
 ) -> Iterator[tuple[Network, Graph, str]]:
     calibration = Calibration(network, steps)
     network, moments = calibration.network(), calibration.moments()
-    yield network, integer_graph(network.trace().graph), "plain rounding"
-    yield network, integer_graph(network.trace().graph, moments), "compensated rounding"
+    yield network, integer_graph(network), "plain rounding"
+    yield network, integer_graph(network, moments), "compensated rounding"
     if tuned := _fine_tuned(network, moments, steps, settings):
         yield network, tuned, "quantization-aware fine-tuning"
 
-    layers = (replace(x, hidden_bits=16) if isinstance(x, Recurrent) else x for x in network.layers)
-    wide = replace(network, layers=tuple(layers))
-    if any(isinstance(x, Recurrent) and x.hidden_bits == 8 for x in network.layers):
-        yield wide, integer_graph(wide.trace().graph, moments), "a 16-bit hidden state"
+    wide = replace(network, layers=tuple(layer.widened() for layer in network.layers))
+    if wide.layers != network.layers:
+        yield wide, integer_graph(wide, moments), "a 16-bit hidden state"
         if tuned := _fine_tuned(wide, moments, steps, settings):
             yield wide, tuned, "a 16-bit hidden state and quantization-aware fine-tuning"
 
 
 def _fine_tuned(
-    network: Network, moments: Mapping[int, Moments], steps: Steps, settings: Settings
+    network: Network, moments: Mapping[str, Moments], steps: Steps, settings: Settings
 ) -> Graph | None:
     """Round the matrices in stages, and let what is still free learn to make up for each stage.
 
     Training through the rounding of every weight at once only sets them flipping between values.
     """
     try:
-        from edge_lstm.training.distillation import imitate
+        from edge_lstm.training.distillation import QUANTIZATION_AWARE, distil
     except ImportError:  # importing from ONNX or Keras works without torch
         return None
-    student, settled = copy.deepcopy(network), dict[int, Array]()
-    original = {
-        id(a): id(b) for a, b in zip(student.parameters(), network.parameters(), strict=True)
-    }
-    products = [value for value in student.trace().graph.values if value.op == "dense"]
+    student, settled = copy.deepcopy(network), dict[str, Array]()
+    trace = student.trace()
     for recurrent in (True, False):
-        for dense in products:
-            key = id(dense.arrays["weights"])
-            if key in original and (dense.name == "from_hidden") == recurrent:
-                settled[key] = settle(dense, moments[original[key]])
-        free = [array for array in student.parameters() if id(array) not in settled]
-        imitate(student, network, free, steps, settings, rounding=True)
-    return integer_graph(student.trace().graph, settled=settled)
+        for name, product in trace.products.items():
+            if name in trace.parameters and name.endswith(".hidden_weights") == recurrent:
+                settled[name] = settle(product, moments[name])
+        distil(student, network, steps, settings, QUANTIZATION_AWARE, frozen=settled)
+    return integer_graph(student, settled=settled)

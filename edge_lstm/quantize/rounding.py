@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from firmware_ref import EdgeLstmError
 from firmware_ref.ir import bounds
 from firmware_ref.ir.graph import Array, Format, Graph, Value
 from firmware_ref.ir.op import Op
+from firmware_ref.network import Network
 
 _DAMPING = 0.01
 
@@ -21,6 +22,11 @@ class Moments:
 
     mean: Array
     covariance: Array
+
+    @classmethod
+    def of(cls, samples: Array) -> Moments:
+        covariance = np.atleast_2d(np.cov(samples.T, bias=True))
+        return cls(samples.mean(axis=0, dtype=np.float64), covariance)
 
 
 def _ladder() -> tuple[Array, Array]:
@@ -43,27 +49,26 @@ def round_constant(numbers: Array, format: Format) -> Array:
 
 
 def integer_graph(
-    graph: Graph,
-    moments: Mapping[int, Moments] | None = None,
-    settled: Mapping[int, Array] | None = None,
+    network: Network,
+    moments: Mapping[str, Moments] | None = None,
+    settled: Mapping[str, Array] | None = None,
 ) -> Graph:
     """`moments` turns on compensated rounding; `settled` holds the results of `settle`.
 
-    Both are keyed by the `id` of a weight array.
+    Both are keyed as `Trace.products` is.
     """
+    trace = network.trace()
+    products = {
+        product: round_dense(product, (moments or {}).get(name), (settled or {}).get(name))
+        for name, product in trace.products.items()
+    }
 
-    def rounded(value: Value) -> Value:
+    def arrays(value: Value) -> Mapping[str, Array]:
         if value.op == Op.CONSTANT and value.format.fixed:
-            return replace(
-                value, arrays={"values": round_constant(value.arrays["values"], value.format)}
-            )
-        if value.op == Op.DENSE:
-            key = id(value.arrays["weights"])
-            rows = round_dense(value, (moments or {}).get(key), (settled or {}).get(key))
-            return replace(value, arrays=rows)
-        return value
+            return {"values": round_constant(value.arrays["values"], value.format)}
+        return products.get(value, value.arrays)
 
-    integer = graph.rewritten(rounded, integer=True)
+    integer = trace.graph.with_arrays(arrays, integer=True)
     bounds.prove(integer)
     return integer
 

@@ -8,12 +8,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from edge_lstm.build.job import Job
-from edge_lstm.build.train import untrained
+from edge_lstm.build.fitting import untrained
 from edge_lstm.deploy.verification import Reference, c_source, on_board
 from edge_lstm.evaluate import synthetic
 from edge_lstm.quantize.rounding import integer_graph
-from edge_lstm.tasks.anomaly.detection import with_detector
+from edge_lstm.tasks import task_named
+from edge_lstm.tasks.calibration_data import CalibrationData
+from edge_lstm.tasks.job import Job
 from edge_lstm.training.settings import Settings
 from edge_lstm_export.boards.catalog import board_named
 from edge_lstm_export.boards.footprint import predicted_footprint, predicted_instructions
@@ -57,16 +58,12 @@ class Limits:
         return Cost(*predicted_footprint(source, core), predicted_instructions(graph, core))
 
     def before_training(self, job: Job, settings: Settings) -> Cost:
-        rng = np.random.default_rng(0)
-        network, _ = untrained(job, settings, rng)
+        network, rng = untrained(job, settings), np.random.default_rng(0)
         # Equal arrays would be stored once, and trained ones differ.
-        for array in network.parameters():
+        for array in network.parameters().values():
             array += rng.normal(0, 0.1, array.shape)
-        if settings.task == "anomaly":
-            network = with_detector(
-                network, job.series.steps.between(0, 200), job.series.truth[:200]
-            )
-        return self.predicted(integer_graph(network.trace().graph))
+        sample = CalibrationData.until(job.series, 1, min(200, len(job.series.steps)))
+        return self.predicted(integer_graph(task_named(settings.task).completed(network, sample)))
 
     def measured(self, model: Model) -> Cost | None:
         """As compiled and emulated; None without the tools."""

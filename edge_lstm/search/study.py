@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import logging
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, replace
@@ -13,22 +14,19 @@ from typing import Any
 
 import numpy as np
 
-from edge_lstm.build.job import Job
-from edge_lstm.build.train import fit_model, tested, untrained
-from edge_lstm.build.workers import Workers
+from edge_lstm.build.fitting import fit_model, tested, untrained
+from edge_lstm.build.workers import INLINE, Workers
 from edge_lstm.model import Model
 from edge_lstm.optional import optional_module
 from edge_lstm.search.limits import Cost, Limits
+from edge_lstm.tasks import task_named
+from edge_lstm.tasks.job import Job
+from edge_lstm.tasks.plotting import drawing
 from edge_lstm.training.settings import Settings
 from firmware_ref import EdgeLstmError
 from firmware_ref.cells import CELLS
 
 HIDDEN_SIZES = (*range(2, 32, 2), *range(32, 48, 4), 48, 56, 64, 80, 96, 112, 128)
-RANKED_BY = {
-    "forecast": "int8 RMSE on the validation part, in the target's usual changes",
-    "anomaly": "how well the int8 model predicts the validation part, since there are no labels",
-    "classify": "int8 log loss on the validation part",
-}
 _EXPLORING = 0.8  # of the time; the rest measures the noise between seeds
 _OTHER_SEEDS = 2
 # Cells and learning rates to begin with, at the default size or the largest below it that fits.
@@ -94,10 +92,9 @@ class Search:
         self._optuna = optuna = optional_module("optuna", "search")
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         self._job, self._limits = job, limits
-        predictor = untrained(job, settings, np.random.default_rng(0))[0].predictor
-        self._seasons = sorted(
-            {settings.season or 0, getattr(predictor, "season", 0)}, reverse=True
-        )
+        self._task = task_named(settings.task)
+        found = self._task.facts(untrained(job, settings)).get("season", 0)
+        self._seasons = sorted({settings.season or 0, found}, reverse=True)
         self._settings, self._fitting = settings, cache(self._sizes_that_fit)
         recipe = f"{job.fingerprint}{settings}{limits}"
         self._folder = folder / hashlib.sha256(recipe.encode()).hexdigest()[:16]
@@ -139,7 +136,7 @@ class Search:
         hidden = sizes[round(share * (len(sizes) - 1))]
         if trial.number < len(_FIRST_TRIES):
             hidden = min(hidden, Settings.hidden)
-        updates = self._settings.updates or _LONGER * self._settings.budget
+        updates = self._settings.updates or _LONGER * self._task.usual_updates
         chosen = {
             "cell": cell,
             "layers": layers,
@@ -262,6 +259,12 @@ class Search:
         return noise
 
 
+def searched(settings: Settings, limits: Limits, seconds: float, job: Job) -> Model:
+    """The winner of a search in this process, which keeps no progress."""
+    with tempfile.TemporaryDirectory() as folder:
+        return Search(job, settings, limits, Path(folder)).run(seconds, INLINE).model
+
+
 class _NoLock:
     """One process writes the journal, and a lock left by a killed one would stall the next."""
 
@@ -280,8 +283,6 @@ def title(settings: Settings) -> str:
 
 
 def plot_front(outcome: Outcome) -> str:
-    from edge_lstm.report.charts import drawing
-
     drawn: list[str] = []
     with drawing(drawn, 2, 3.4) as panels:
         for axes, (field, label) in zip(

@@ -10,7 +10,7 @@ import numpy as np
 from edge_lstm.data.timeline import Steps
 from firmware_ref.ir.graph import Array
 
-LANES = 32
+BATCH_SIZE = 32
 CHUNK = 48  # steps through which the gradient flows back
 _RESTART = 0.08  # chance per chunk, so that the model also learns to start from a reset
 _WARM_UP = 200
@@ -19,23 +19,23 @@ _MOST_SCORED = 1 << 14
 
 @dataclass(frozen=True)
 class Batch:
-    steps: Array  # (time, lanes)
-    scored: Array  # (time, lanes)
-    fresh: Array  # the lanes that start from zero state
+    steps: Array  # (time, batch)
+    scored: Array  # (time, batch)
+    fresh: Array  # the members that start from zero state
 
 
-class Lanes:
-    """Readers that each walk on through the series from a random place."""
+class BatchSampler:
+    """Truncated backpropagation: each member of a batch goes on where its last chunk ended."""
 
     def __init__(self, segments: Iterable[slice], rng: np.random.Generator) -> None:
         self._ends = np.array([segment.stop for segment in segments])
         self._rng = rng
-        self._position = np.zeros(LANES, int)
-        self._end = np.zeros(LANES, int)
+        self._position = np.zeros(BATCH_SIZE, int)
+        self._end = np.zeros(BATCH_SIZE, int)
 
     def next(self) -> Batch:
-        fresh = (self._position >= self._end) | (self._rng.random(LANES) < _RESTART)
-        # Starting before step 0 would be possible elsewhere, so step 0 stands in for those starts.
+        fresh = (self._position >= self._end) | (self._rng.random(BATCH_SIZE) < _RESTART)
+        # Later steps are also reached from earlier starts, so step 0 is drawn more often.
         lead = min(CHUNK, self._ends[-1] // 8)
         starts = self._rng.integers(-lead, self._ends[-1], fresh.sum()).clip(0)
         self._position[fresh] = starts
@@ -45,7 +45,7 @@ class Lanes:
         return Batch(np.minimum(steps, self._end - 1), steps < self._end, fresh)
 
 
-def covering(segments: Iterable[slice], start: int, end: int) -> Batch:
+def validation_batch(segments: Iterable[slice], start: int, end: int) -> Batch:
     """Steps `start` to `end` side by side, each stretch after a warm-up; a sample if very many."""
     length = int(np.clip((end - start) // 8, 64, 512))
     stretches = [
@@ -59,7 +59,9 @@ def covering(segments: Iterable[slice], start: int, end: int) -> Batch:
     return Batch(np.minimum(steps, last - 1), scored, np.ones(len(begin), bool))
 
 
-def windows(steps: Steps, length: int, rng: np.random.Generator, count: int = 2 * LANES) -> Batch:
+def windows(
+    steps: Steps, length: int, rng: np.random.Generator, count: int = 2 * BATCH_SIZE
+) -> Batch:
     """Random windows, each from zero state and scored only at its end."""
     last = rng.integers(0, len(steps), count)
     starts = np.array([segment.start for segment in steps.segments()])

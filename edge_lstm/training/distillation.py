@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -12,61 +14,83 @@ from edge_lstm.data.timeline import Steps
 from edge_lstm.engines import quickest_for
 from edge_lstm.training import batching
 from edge_lstm.training.features import Features
-from edge_lstm.training.fit import carried, fit, repeatable
+from edge_lstm.training.fit import Objective, carried, fit, repeatable
 from edge_lstm.training.settings import Settings
 from edge_lstm.training.torch_core import State, TorchCore
 from firmware_ref.ir import ops
-from firmware_ref.ir.graph import Array
 from firmware_ref.network import Network
 
-_ROUNDING = {"updates": 80, "learning_rate": 3e-4}
-_STREAMING = {"updates": 1200, "learning_rate": 3e-3}
 _MOST_STEPS = 200_000
 
 
-def imitate(
+@dataclass(frozen=True)
+class Schedule:
+    updates: int
+    learning_rate: float
+    rounding: bool  # whether the student's activations round as they do in int8
+
+
+QUANTIZATION_AWARE = Schedule(updates=80, learning_rate=3e-4, rounding=True)
+TO_STREAMING = Schedule(updates=1200, learning_rate=3e-3, rounding=False)
+
+
+def distil(
     student: Network,
     teacher: Network,
-    free: list[Array],
     steps: Steps,
     settings: Settings,
-    *,
-    rounding: bool,
+    schedule: Schedule,
+    frozen: Collection[str] = (),
 ) -> None:
-    """Changes the `free` arrays of `student`. With `rounding`, its activations round as in int8."""
+    """Changes the student's parameters in place, except those named in `frozen`."""
     steps = steps.between(max(len(steps) - _MOST_STEPS, 0), len(steps))
-    trace = teacher.trace()
-    answers = trace.graph.returning(ops.dequantize(trace.head, np.ones(trace.head.size)))
-    wanted = steps.replay(quickest_for(answers, len(steps)))
-    effort = _ROUNDING if rounding else _STREAMING
-    settings = replace(settings, weight_decay=0.0, **effort)  # type: ignore[arg-type]
+    settings = replace(settings, weight_decay=0.0, learning_rate=schedule.learning_rate)
     with repeatable(settings) as rng:
+        trace = replace(student, window=0).trace()
+        core = TorchCore(trace, frozen=frozen, rounding=schedule.rounding).to(settings.device)
         features = Features(student, steps, settings.device)
-        core = TorchCore(replace(student, window=0).trace(), free, rounding=rounding)
-        core.to(settings.device)
-        walkers, spread = (
-            batching.Lanes(steps.segments(), rng),
-            float(wanted.var(axis=0).mean()) or 1,
+        fit(
+            _Distillation(core, features, teacher, steps, student.window, rng),
+            settings,
+            schedule.updates,
         )
-        state: State = {}
 
-        def draw() -> batching.Batch:
-            return (
-                batching.windows(steps, student.window, rng) if student.window else walkers.next()
-            )
 
-        def loss(batch: batching.Batch, start: State) -> tuple[Tensor, State]:
-            head, end = core(features.split(features.values[batch.steps]), start)
-            errors = (head - features.tensor(wanted[batch.steps])).square().mean(-1)
-            return errors[torch.as_tensor(batch.scored)].mean() / spread, end
+class _Distillation(Objective):
+    def __init__(
+        self,
+        core: TorchCore,
+        features: Features,
+        teacher: Network,
+        steps: Steps,
+        window: int,
+        rng: np.random.Generator,
+    ) -> None:
+        self.core, self._features = core, features
+        trace = teacher.trace()
+        answers = trace.graph.returning(ops.dequantize(trace.head, np.ones(trace.head.size)))
+        self._wanted = steps.replay(quickest_for(answers, len(steps)))
+        self._variance = float(self._wanted.var(axis=0).mean()) or 1
+        self._state: State = {}
+        self._draw: Callable[[], batching.Batch]
+        if window:
+            self._draw = partial(batching.windows, steps, window, rng)
+            self._validation = batching.windows(steps, window, rng, count=512)
+        else:
+            self._draw = batching.BatchSampler(steps.segments(), rng).next
+            last_quarter = len(steps) * 3 // 4, len(steps)
+            self._validation = batching.validation_batch(steps.segments(), *last_quarter)
 
-        def training_loss() -> Tensor:
-            nonlocal state
-            batch = draw()
-            error, state = loss(batch, carried(state, batch.fresh))
-            return error
+    def _loss(self, batch: batching.Batch, start: State) -> tuple[Tensor, State]:
+        features = self._features
+        head, end = self.core(features.split(features.values[batch.steps]), start)
+        errors = (head - features.tensor(self._wanted[batch.steps])).square().mean(-1)
+        return errors[torch.as_tensor(batch.scored)].mean() / self._variance, end
 
-        checked = batching.covering(steps.segments(), len(steps) * 3 // 4, len(steps))
-        if student.window:
-            checked = batching.windows(steps, student.window, rng, count=512)
-        fit(core, training_loss, lambda: float(loss(checked, {})[0]), settings)
+    def training_loss(self) -> Tensor:
+        batch = self._draw()
+        loss, self._state = self._loss(batch, carried(self._state, batch.fresh))
+        return loss
+
+    def validation_loss(self) -> float:
+        return float(self._loss(self._validation, {})[0])

@@ -37,4 +37,4 @@ class Features:
     def silence_constant_inputs(self, network: Network, training: Array | slice) -> None:
         """Training cannot correct their weights, which would be noise once such an input moves."""
         constant = ~self.values[training, : self._sizes[0]].any(axis=0)
-        network.layers[0].weights["input_weights"][:, constant] = 0
+        network.layers[0].input_weights[..., constant] = 0

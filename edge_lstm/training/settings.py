@@ -7,8 +7,6 @@ from dataclasses import dataclass
 from firmware_ref import EdgeLstmError
 from firmware_ref.cells import cell_named
 
-TASKS = ("forecast", "anomaly", "classify")
-_USUAL_UPDATES = {"forecast": 1500, "anomaly": 600, "classify": 1000}
 MAX_HIDDEN, MAX_LAYERS, MAX_HORIZON, MAX_SEASON, MAX_INPUTS = 1024, 8, 1000, 10_080, 512
 
 
@@ -33,8 +31,6 @@ class Settings:
 
     def __post_init__(self) -> None:
         cell_named(self.cell)
-        if self.task not in TASKS:
-            raise EdgeLstmError(f"no task is called {self.task!r}; choose from {', '.join(TASKS)}")
         ranges = {
             "hidden": (1, MAX_HIDDEN),
             "layers": (1, MAX_LAYERS),
@@ -59,12 +55,6 @@ class Settings:
             raise EdgeLstmError(
                 "the split is three shares, such as 70,10,20; only the last may be 0"
             )
-        if self.task != "forecast" and (self.horizon > 1 or self.interval):
-            raise EdgeLstmError("a horizon and an interval apply only to the forecast task")
-
-    @property
-    def budget(self) -> int:
-        return _USUAL_UPDATES[self.task] if self.updates is None else self.updates
 
     def boundaries(self, rows: int) -> tuple[int, int]:
         """The rows at which the validation part and the test part begin."""

@@ -6,27 +6,31 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from firmware_ref.heads.head import Head
 from firmware_ref.heads.reductions import POSITION_UNIT, first_peak, fold_max, tiled, total
 from firmware_ref.ir import ops
 from firmware_ref.ir.graph import GATE, Array, Format, Value
-from firmware_ref.tracing import Sensed, Stack, Tracing
+from firmware_ref.tracing import HeadInput, Tracing
 
 MAX_CLASSES = 1000
 _RESULT = Format("result", 2.0**-15)
 
 
-@dataclass(frozen=True)
-class Classifier:
+@dataclass(frozen=True, eq=False)
+class Classifier(Head, kind="classifier"):
     """The result is each class's probability, and then the position of the likeliest."""
 
     classes: tuple[str, ...]
     smoothing: float = 1.0  # the weight of the newest logits in their running mean
 
-    def head(self, tracing: Tracing, features: Value, stack: Stack) -> Value:
-        tracing.learnt_from, tracing.head = (features,), ops.named("logits", stack(features))
-        return tracing.head
+    task = "classify"
 
-    def result(self, tracing: Tracing, logits: Value, sensed: Sensed) -> Value:
+    def output_labels(self, inputs: tuple[str, ...]) -> tuple[str, ...]:
+        return *(f"probability of {name}" for name in self.classes), "label"
+
+    def trace(self, tracing: Tracing, given: HeadInput) -> Value:
+        logits = ops.named("logits", given.stack(given.features))
+        tracing.learnt_from, tracing.head = (given.features,), logits
         count = len(self.classes)
         ops.require(count == logits.size <= MAX_CLASSES, "the classes do not fit the head")
         if self.smoothing < 1:

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
-from firmware_ref.heads.forecast import Forecast, Readout
+from firmware_ref.heads.forecast import Forecast
+from firmware_ref.heads.head import Head
+from firmware_ref.heads.readout import Readout
 from firmware_ref.heads.reductions import POSITION_UNIT, first_peak, fold_max, tiled
 from firmware_ref.ir import ops
 from firmware_ref.ir.graph import FLOAT, GATE, Array, Format, Value
-from firmware_ref.tracing import FEATURE, Feature, Sensed, Stack, Tracing, vector
+from firmware_ref.parts import Observed, Part
+from firmware_ref.tracing import FEATURE, Feature, HeadInput, Sensed, Stack, Tracing, vector
 
 WARM_UP = 8  # steps before errors count
 HOLD_OFF = 32  # steps after a new record, in which records are learnt but not announced
@@ -23,8 +28,8 @@ _SMOOTH = Format("smoothed", 2.0**-13)
 _RESULT = Format("result", 2.0**-14)
 
 
-@dataclass(frozen=True)
-class Detector:
+@dataclass(frozen=True, eq=False)
+class Detector(Head, kind="detector"):
     """The result is the score, the alarm (0 or 1), and the position of the channel most to blame.
 
     A score up to 0.5 says how far the worst statistic lies outside its usual range. Where one
@@ -47,9 +52,20 @@ class Detector:
     least_margin: Array
     threshold: float
 
+    task = "anomaly"
+
     @property
     def targets(self) -> tuple[int, ...]:
         return self.forecast.targets
+
+    def output_labels(self, inputs: tuple[str, ...]) -> tuple[str, ...]:
+        return "score", "alarm", "channel"
+
+    def parameters(self) -> dict[str, Array]:
+        return self.forecast.parameters()
+
+    def with_formats(self, observed: Callable[[Part], Observed]) -> Self:
+        return replace(self, forecast=self.forecast.with_formats(observed))
 
     def features(self, tracing: Tracing, sensed: Sensed) -> list[Feature]:
         level = ops.take(sensed.level, self.targets)
@@ -74,9 +90,10 @@ class Detector:
             Feature("1 if the error counts", self.targets, valid, np.ones_like(self.level_gain)),
         ]
 
-    def trace(self, tracing: Tracing, features: Value, watched: Value, stack: Stack) -> Value:
-        level, unchanged, valid = ops.split(watched, 3)
-        error = self._error(tracing, features, level, stack)
+    def trace(self, tracing: Tracing, given: HeadInput) -> Value:
+        assert given.own_features is not None
+        level, unchanged, valid = ops.split(given.own_features, 3)
+        error = self._error(tracing, given.features, level, given.stack)
         error = ops.named("error", ops.mul(error, valid, FEATURE))
         statistics = ops.concat(
             level, error, unchanged, self._smoothed(tracing, level, error, valid)
@@ -96,7 +113,7 @@ class Detector:
 
     def _error(self, tracing: Tracing, features: Value, level: Value, stack: Stack) -> Value:
         forecast = self.forecast
-        head = forecast.head(tracing, features, stack)
+        head = forecast.predict(tracing, features, stack)
         upcoming = ops.take(head, np.arange(level.size) * forecast.horizon)
         upcoming = ops.scaled(upcoming, self.expected_gain, FEATURE)
         expected = ops.state("expected", level.size, FEATURE)

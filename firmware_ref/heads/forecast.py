@@ -1,19 +1,22 @@
-"""Outputs that are numbers in the user's units."""
+"""Forecasts of the next readings, in the user's units."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
-from firmware_ref.heads.classifier import softmax
+from firmware_ref.heads.head import Head
+from firmware_ref.heads.intervals import with_bounds
 from firmware_ref.ir import ops
 from firmware_ref.ir.graph import FLOAT, Array, Value
-from firmware_ref.tracing import FEATURE, Sensed, Stack, Tracing, spanning, vector
+from firmware_ref.parts import Observed, reach_for
+from firmware_ref.tracing import FEATURE, HeadInput, Sensed, Stack, Tracing, spanning, vector
 
 
-@dataclass(frozen=True)
-class Forecast:
+@dataclass(frozen=True, eq=False)
+class Forecast(Head, kind="forecast"):
     """A head that predicts each target's change from its latest reading.
 
     Rows run over targets, then steps ahead. With an interval, as many rows again give the
@@ -29,6 +32,8 @@ class Forecast:
     reach: float = 32.0
     season_rate: float = 1 / 8  # the weight of the latest cycle in the profile
 
+    task = "forecast"
+
     @property
     def parts(self) -> tuple[str, ...]:
         return ("forecast", "lower", "upper") if self.interval else ("forecast",)
@@ -36,7 +41,21 @@ class Forecast:
     def names(self, inputs: tuple[str, ...]) -> tuple[str, ...]:
         return tuple(inputs[position] for position in self.targets)
 
-    def head(self, tracing: Tracing, features: Value, stack: Stack) -> Value:
+    def output_labels(self, inputs: tuple[str, ...]) -> tuple[str, ...]:
+        return forecast_labels(self.parts, self.names(inputs), self.horizon)
+
+    def parameters(self) -> dict[str, Array]:
+        return self.weights
+
+    def calibrated(self, observed: Observed) -> Self:
+        return replace(self, reach=max(1.0, *map(reach_for, observed.values())))
+
+    def trace(self, tracing: Tracing, given: HeadInput) -> Value:
+        predicted = self.predict(tracing, given.features, given.stack)
+        return self._in_units(predicted, given.sensed)
+
+    def predict(self, tracing: Tracing, features: Value, stack: Stack) -> Value:
+        """The rows, still in fixed point."""
         format, w = spanning("output", self.reach), self.weights
         tracing.learnt_from = (features,)
         if self.season:
@@ -44,10 +63,12 @@ class Forecast:
             features = ops.concat(features, ops.slice_of(usual, 0, len(self.targets)))
             tracing.learnt_from = features, usual
         head = ops.dense(stack(features), w["weights"], w["bias"], format)
+        tracing.observe(self, product=head)
         if "season_weights" in w:
             no_bias = np.zeros(head.size, np.float32)
             head = ops.add(head, ops.dense(usual, w["season_weights"], no_bias, format))
         tracing.head = ops.named("head", head)
+        tracing.observe(self, head=tracing.head)
         return tracing.head
 
     def _usual_changes(self, tracing: Tracing, features: Value) -> Value:
@@ -61,12 +82,9 @@ class Forecast:
         tracing.keep(profile, ops.concat(later, ops.add(usual, learnt)))
         return ops.slice_of(profile, width, min(self.horizon, self.season - 1) * width)
 
-    def result(self, tracing: Tracing, head: Value, sensed: Sensed) -> Value:
+    def _in_units(self, head: Value, sensed: Sensed) -> Value:
         if self.interval:
-            middle, down, up = ops.split(head, 3)
-            zero = ops.filled(0.0, middle)
-            lower = ops.sub(middle, ops.maximum(down, zero))
-            head = ops.concat(middle, lower, ops.add(middle, ops.maximum(up, zero)))
+            head = with_bounds(head)
         source = np.tile(np.repeat(self.targets, self.horizon), len(self.parts))
         ahead = np.resize(np.arange(1, self.horizon + 1), len(source))
         base = vector(sensed.centre[source] + ahead * sensed.drift[source], FLOAT)
@@ -74,43 +92,8 @@ class Forecast:
         return ops.add(ops.add(ops.take(sensed.level, source), change), base)
 
 
-@dataclass(frozen=True)
-class Readout:
-    """An imported model's output: `(last layer + chosen features * factors) * gain + offset`."""
-
-    labels: tuple[str, ...]
-    targets: tuple[int, ...]  # the inputs that it forecasts; none if it predicts something else
-    horizon: int
-    gain: Array
-    offset: Array
-    added_features: tuple[int, ...] = ()
-    added_factors: Array | None = None
-    softmax: bool = False  # instead of the gain and the offset
-    reach: float = 32.0
-
-    parts = ("forecast",)
-    interval = 0.0
-    season = 0
-
-    def names(self, inputs: tuple[str, ...]) -> tuple[str, ...]:
-        return self.labels
-
-    @property
-    def unit(self) -> Array:
-        """The power of two that one unit of the head is worth."""
-        return np.asarray(2 ** np.ceil(np.log2(np.abs(self.gain))), np.float32)
-
-    def head(self, tracing: Tracing, features: Value, stack: Stack) -> Value:
-        format, rest = spanning("output", self.reach), self.gain / self.unit
-        head = ops.scaled(stack(features), rest, format)
-        if self.added_factors is not None:
-            added = ops.take(features, self.added_features)
-            head = ops.add(head, ops.scaled(added, self.added_factors * rest, format))
-        tracing.learnt_from, tracing.head = (features,), ops.named("head", head)
-        return tracing.head
-
-    def result(self, tracing: Tracing, head: Value, sensed: Sensed) -> Value:
-        ops.require(head.size == len(self.labels) * self.horizon, "the outputs do not fit the head")
-        if self.softmax:
-            return softmax(head, with_label=False)
-        return ops.add(ops.dequantize(head, self.unit), ops.constant(self.offset))
+def forecast_labels(
+    parts: tuple[str, ...], names: tuple[str, ...], horizon: int
+) -> tuple[str, ...]:
+    steps = range(1, horizon + 1)
+    return tuple(f"{name} {part} +{ahead}" for part in parts for name in names for ahead in steps)

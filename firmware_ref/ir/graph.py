@@ -50,7 +50,7 @@ class Value:
     op: Op
     size: int
     format: Format
-    inputs: tuple[Value, ...] = ()
+    inputs: tuple[Value, ...] = field(default=(), repr=False)
     arrays: Mapping[str, Array] = field(default_factory=dict, repr=False)
     start: int = 0  # where a slice begins
     name: str = ""  # of a state, or a label for people who read an export
@@ -74,14 +74,20 @@ class State:
 
 
 @dataclass(frozen=True)
-class CellSpan:
-    """Where one recurrent layer lies in a float graph, for runtimes with a fused operator."""
+class Span:
+    """Where a layer that keeps state lies in a graph."""
 
-    cell: str
-    weights: Mapping[str, Array]
     input: Value
     states: tuple[State, ...]
     output: Value
+
+
+@dataclass(frozen=True)
+class CellSpan(Span):
+    """A recurrent layer of a float graph, for runtimes with a fused operator."""
+
+    cell: str
+    weights: Mapping[str, Array]
 
 
 @dataclass(frozen=True)
@@ -155,13 +161,25 @@ class Graph:
             states = reached
             roots = [result, *(state.after for state in states)]
 
-    def rewritten(self, change: Callable[[Value], Value], *, integer: bool) -> Graph:
-        """A copy in which `change` has seen each value, already linked to the new inputs."""
+    def with_arrays(
+        self, arrays: Callable[[Value], Mapping[str, Array]], *, integer: bool
+    ) -> Graph:
+        """The same ops, with other weights and constants."""
         new: dict[Value, Value] = {}
         for value in self.values:
-            new[value] = change(replace(value, inputs=tuple(new[v] for v in value.inputs)))
-        states = tuple(State(new[state.before], new[state.after]) for state in self.states)
-        return Graph(new[self.readings], new[self.result], states, integer)
+            inputs = tuple(new[source] for source in value.inputs)
+            new[value] = replace(value, inputs=inputs, arrays=arrays(value))
+
+        def relinked(states: Iterable[State]) -> tuple[State, ...]:
+            return tuple(State(new[state.before], new[state.after]) for state in states)
+
+        cells = tuple(
+            replace(
+                cell, input=new[cell.input], states=relinked(cell.states), output=new[cell.output]
+            )
+            for cell in (() if integer else self.cells)
+        )
+        return Graph(new[self.readings], new[self.result], relinked(self.states), integer, cells)
 
 
 def ancestors(roots: Iterable[Value], stop: Iterable[Value] = ()) -> tuple[Value, ...]:

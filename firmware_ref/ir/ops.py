@@ -56,8 +56,9 @@ def filled(number: float, like: Value) -> Value:
 
 
 def named(name: str, x: Value) -> Value:
-    """Label a value that nothing uses yet, for people who read the exports."""
-    return replace(x, name=name)
+    """Labels a new value for people who read the exports. It stays the same node of the graph."""
+    object.__setattr__(x, "name", name)
+    return x
 
 
 def slice_of(x: Value, start: int, size: int) -> Value:

@@ -110,7 +110,7 @@ def test_training_computes_what_the_device_does(cell):
     *features, head = NumpyStream(trace.graph).watch(
         calm_readings(30, 2), [*trace.features, trace.head]
     )
-    core = TorchCore(trace, network.parameters())
+    core = TorchCore(trace)
     first, state = core([torch.tensor(f[:13, None]) for f in features], {})
     second, _ = core([torch.tensor(f[13:, None]) for f in features], state)
     np.testing.assert_allclose(torch.cat([first, second]).detach()[:, 0], head, atol=1e-5)

@@ -109,8 +109,8 @@ def test_nothing_in_a_file_is_unpickled(tmp_path):
 
 
 def test_a_newer_format_says_to_upgrade():
-    with pytest.raises(EdgeLstmError, match="version 2; upgrade"):
-        firmware_ref.load("m", repacked(random_model(), lambda header, _: header.update(version=2)))
+    with pytest.raises(EdgeLstmError, match="version 3; upgrade"):
+        firmware_ref.load("m", repacked(random_model(), lambda header, _: header.update(version=3)))
 
 
 def test_an_archive_that_expands_hugely_is_refused():

@@ -13,7 +13,7 @@ from edge_lstm.build.importing.blueprint import SUPPORTED, Blueprint, floats
 from edge_lstm.data.statistics import spread
 from edge_lstm_export.c.memory import round_up
 from firmware_ref import EdgeLstmError
-from firmware_ref.heads.forecast import Readout
+from firmware_ref.heads.readout import Readout
 from firmware_ref.ir.graph import Array
 from firmware_ref.layers import Recurrent
 from firmware_ref.network import Network

@@ -54,6 +54,7 @@ class Blueprint:
     steps_per_call: int = 1  # a runner takes a whole number of these
     unexplained: list[str] = field(default_factory=list)  # what to name if the outputs differ
     notes: list[str] = field(default_factory=list)
+    assumptions: list[str] = field(default_factory=list)  # that could not be checked
 
     def add_recurrent(self, cell: str, weights: dict[str, Any]) -> None:
         """A missing bias is zero."""

@@ -12,25 +12,28 @@ from typing import Any
 
 import numpy as np
 
-from edge_lstm.build.assembly import Known, finish, over_budget
+from edge_lstm.build.assembly import assemble
 from edge_lstm.build.importing.assembly import Scaler, in_raw_units, matched
-from edge_lstm.build.importing.blueprint import MAX_FILE_BYTES, Blueprint, floats, refuse
-from edge_lstm.build.job import FEWEST_ROWS, Names, as_names
+from edge_lstm.build.importing.blueprint import MAX_FILE_BYTES, Blueprint, floats
 from edge_lstm.data import names
 from edge_lstm.data.columns import Request
 from edge_lstm.data.log import read_log
 from edge_lstm.data.options import ReadOptions
-from edge_lstm.data.series import Series
+from edge_lstm.data.series import Series, cadence_record
 from edge_lstm.data.statistics import filled
+from edge_lstm.evaluate.summaries import over_budget
 from edge_lstm.model import Model
 from edge_lstm.optional import needing
+from edge_lstm.tasks import task_named
+from edge_lstm.tasks.calibration_data import CalibrationData
+from edge_lstm.tasks.job import FEWEST_ROWS, Names, as_names
 from edge_lstm.training.settings import Settings
 from firmware_ref import EdgeLstmError
 from firmware_ref.files import PathLike
-from firmware_ref.heads.classifier import Classifier
-from firmware_ref.heads.forecast import Readout
+from firmware_ref.heads.readout import Readout
 from firmware_ref.layers import Dense
 from firmware_ref.network import MAX_WINDOW, Network
+from firmware_ref.training_record import TrainingRecord
 
 _USUAL_WINDOW = 30
 _log = logging.getLogger(__name__)
@@ -143,7 +146,9 @@ def _imported(read: Callable[[int], Blueprint], data: Any, options: ImportOption
             f"{names.listed(series.log.names)}; choose with --inputs, in the model's order"
         )
     for note in (*series.summary(), *blueprint.notes):
-        _log.log(logging.WARNING if "assumed" in note else logging.INFO, note)
+        _log.info(note)
+    for assumption in blueprint.assumptions:
+        _log.warning(assumption)
 
     window = next((n for n in (options.window, blueprint.window, length) if n is not None), None)
     if window and not 1 <= window <= MAX_WINDOW:
@@ -154,36 +159,40 @@ def _imported(read: Callable[[int], Blueprint], data: Any, options: ImportOption
         network, checked = matched(network, blueprint, scaler, filled(series.truth), window)
         _log.info(checked)
     network = _with_output(replace(network, window=window or 0), blueprint, series, scaler, options)
+    settings = replace(settings, task=options.task or _likely_task(blueprint))
+    task = task_named(settings.task)
+    network = task.adopted(network, options.classes)
 
     steps = len(series.steps)
-    known = Known.first(series, max(steps * 3 // 4, 2), steps)
+    calibration = CalibrationData.until(series, max(steps * 3 // 4, 2), steps)
     if window is None:
-        loss = _streaming_loss(replace(network, window=_USUAL_WINDOW), network, known)
+        windowed = replace(network, window=_USUAL_WINDOW)
         _log.warning(
             "the source does not say whether it was trained on windows, so it will stream; if it "
-            "was, give the length with --window (against windows of %d, %s)", _USUAL_WINDOW, loss,
-        )  # fmt: skip
+            "was, give the length with --window (against windows of %d, %s)",
+            _USUAL_WINDOW,
+            task.change(windowed, network.trace().graph, calibration),
+        )
     elif window:
-        network = _chosen_mode(network, known, settings, options.fine_tune)
-    model = finish(network, known, settings, {"time": options.read.time})
-    _log.info("quantized with %(method)s", model.training["quantization"])
+        network = _chosen_mode(network, calibration, settings, options.fine_tune)
+    record = TrainingRecord(time=options.read.time, cadence=cadence_record(series.cadence))
+    model = assemble(network, calibration, settings, record)
+    _log.info("quantized with %(method)s", model.training.quantization)
     if warning := over_budget(model):
         _log.warning(warning)
     return model
 
 
+def _likely_task(blueprint: Blueprint) -> str:
+    return "classify" if blueprint.ending == "log_softmax" else "forecast"
+
+
 def _with_output(
     network: Network, blueprint: Blueprint, series: Series, scaler: Scaler, options: ImportOptions
 ) -> Network:
-    if options.task == "classify" or blueprint.ending == "log_softmax":
-        return _as_classifier(network, blueprint, options.classes)
     output, last, count = network.output, blueprint.layers[-1], blueprint.outputs
     assert isinstance(output, Readout)
     if blueprint.ending:
-        if options.task == "anomaly":
-            raise EdgeLstmError(
-                "a model that ends in softmax predicts no readings, so it cannot be a detector"
-            )
         return replace(network, output=replace(output, softmax=True))
 
     inputs = series.log.names
@@ -200,8 +209,6 @@ def _with_output(
         raise EdgeLstmError(
             f"the model gives {count} value(s), which do not fit {len(targets)} targets"
         )
-    if not targets and options.task == "anomaly":
-        raise EdgeLstmError("a detector must know which inputs the model predicts; give --target")
     if targets:
         output = replace(
             output,
@@ -224,68 +231,22 @@ def _with_output(
     )
 
 
-def _as_classifier(network: Network, blueprint: Blueprint, classes: Sequence[str]) -> Network:
-    *layers, head = network.layers
-    if (
-        not isinstance(head, Dense)
-        or not head.weights
-        or getattr(network.output, "added_features", False)
-    ):
-        refuse("a classifier that does not end in a dense layer")
-    if blueprint.outputs == 1 and head.activation in ("linear", "sigmoid"):  # one logit: no, or yes
-        head = Dense(
-            {name: np.concatenate([0 * array, array]) for name, array in head.weights.items()}
-        )
-    elif head.activation == "sigmoid":
-        refuse("a classifier with a sigmoid for each of several labels")
-    count = len(head.weights["bias"])
-    if classes and len(set(classes)) != count:
-        raise EdgeLstmError(f"the model has {count} classes, but {len(set(classes))} were named")
-    return replace(
-        network, layers=(*layers, head), output=Classifier(tuple(map(str, classes or range(count))))
-    )
-
-
-def _streaming_loss(windowed: Network, streaming: Network, known: Known) -> str:
-    before, after = (network.trace().graph for network in (windowed, streaming))
-    if isinstance(windowed.output, Classifier):
-        return (
-            f"{np.mean(known.results(before)[:, -1] != known.results(after)[:, -1]):.1%} "
-            "of labels change"
-        )
-    if windowed.output.targets:
-        was, now = (
-            np.sqrt(np.nanmean(known.errors(graph, windowed) ** 2)) for graph in (before, after)
-        )
-        return f"RMSE on your data goes from {was:.4g} to {now:.4g}, {now / was - 1:+.1%}"
-    wanted = known.results(before)
-    moved = np.sqrt(np.mean((known.results(after) - wanted) ** 2)) / (np.ptp(wanted) or 1)
-    return f"its output moves by {moved:.1%} of its range"
-
-
-def _chosen_mode(windowed: Network, known: Known, settings: Settings, fine_tune: bool) -> Network:
+def _chosen_mode(
+    windowed: Network, data: CalibrationData, settings: Settings, fine_tune: bool
+) -> Network:
     streaming = replace(copy.deepcopy(windowed), window=0)
     saving = f"streaming takes about 1/{windowed.window} of the work"
-    if not fine_tune:
-        loss = _streaming_loss(windowed, streaming, known)
-        _log.info(
-            "keeping windows of %d; %s, but %s (choose it with --window 0, or --fine-tune)",
-            windowed.window,
-            saving,
-            loss,
-        )
-        return windowed
-    with needing("torch", "fine-tuning"):
-        from edge_lstm.training.distillation import imitate
-    imitate(
-        streaming,
-        windowed,
-        streaming.parameters(),
-        known.steps.between(0, int(known.checked[0])),
-        settings,
-        rounding=False,
-    )
+    if fine_tune:
+        with needing("torch", "fine-tuning"):
+            from edge_lstm.training.distillation import TO_STREAMING, distil
+        training = data.steps.between(0, int(data.validation[0]))
+        distil(streaming, windowed, training, settings, TO_STREAMING)
+    change = task_named(settings.task).change(windowed, streaming.trace().graph, data)
+    if fine_tune:
+        _log.info("fine-tuned to stream: %s, and %s", saving, change)
+        return streaming
     _log.info(
-        "fine-tuned to stream: %s, and %s", saving, _streaming_loss(windowed, streaming, known)
+        "keeping windows of %d; %s, but %s (choose it with --window 0, or --fine-tune)",
+        *(windowed.window, saving, change),
     )
-    return streaming
+    return windowed

@@ -164,7 +164,7 @@ def read_state_dict(path: Path, features: int, activation: str | None) -> Bluepr
             else:
                 refuse(f"{name!r}, which is no standard cell")
     layers = " -> ".join(map(str, blueprint.layers))
-    blueprint.notes.append(
+    blueprint.assumptions.append(
         "a state dict holds no forward, so this was "
         f"assumed and could not be checked: {layers}, from "
         "zero state, with the head on the last step and "

@@ -1,8 +1,7 @@
-"""Turning a forecaster into a detector, and setting its threshold, from unlabelled readings."""
+"""Turning a forecaster into a detector: the usual range of each statistic, from normal data."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -11,33 +10,32 @@ import numpy as np
 from edge_lstm.data.statistics import filled, spread
 from edge_lstm.data.timeline import Steps
 from edge_lstm.engines import quickest_for
-from edge_lstm.quantize.rounding import round_constant
-from firmware_ref import EdgeLstmError
-from firmware_ref.heads.detector import SCORE_SPREAD, SMOOTHING, STATISTICS, WARM_UP, Detector
-from firmware_ref.heads.forecast import Forecast, Readout
+from firmware_ref.heads.detector import SMOOTHING, STATISTICS, WARM_UP, Detector
+from firmware_ref.heads.forecast import Forecast
+from firmware_ref.heads.readout import Readout
 from firmware_ref.ir import ops
-from firmware_ref.ir.graph import Array, Graph, Value
+from firmware_ref.ir.graph import Array, Graph
 from firmware_ref.ir.op import Op
 from firmware_ref.network import Network
 
 # How far past its record a statistic must go to set a new one, as a share of its range.
 _MARGINS = {"level": 1 / 16, "error": 1, "unchanged": 2, "mean level": 1 / 8, "noise": 1 / 2,
             "slow noise": 1 / 2, "relation": 1 / 2}  # fmt: skip
-# Errors are smaller on the training part than they will be later. Their slow mean is too seldom
-# sampled to have a range at all, and only sets records.
+# How much a rise in these statistics counts towards the score. Errors on the training part are
+# smaller than later ones, so their mean counts less. The slow mean has too few independent samples
+# to give a range, so it can only set a record.
 _TRUST = {"noise": 0.75, "slow noise": 0}
 _FOLLOW_LEVEL = ("level", "mean level", "relation")
 _WANDER = 32.0  # widens the range of a level that moved between the parts of the training data
-_FEW_SAMPLES = 5.0  # widens a range that rests on few independent samples
-_GROSS = 3.0  # times the usual range, past which a training row is taken to be a fault itself
+FEW_SAMPLES = 5.0  # widens a range that rests on few independent samples
+GROSS = 3.0  # times the usual range, past which a training row is taken to be a fault itself
 _OFF = 15.9  # a record that nothing can beat
 
 
-def watched(graph: Graph, name: str, steps: Steps) -> Array:
-    """One of a graph's labelled values at every step."""
+def probe(graph: Graph, name: str) -> Graph:
+    """The graph whose result is one of this one's labelled values."""
     value = next(value for value in graph.values if value.name == name and value.op != Op.STATE)
-    probe = graph.returning(ops.dequantize(value, np.ones(value.size)))
-    return steps.replay(quickest_for(probe, len(steps)))
+    return graph.returning(ops.dequantize(value, np.ones(value.size)))
 
 
 def _inverse(sizes: Array) -> Array:
@@ -45,7 +43,7 @@ def _inverse(sizes: Array) -> Array:
 
 
 def _extent(values: Array, least: float) -> Array:
-    """The largest size in each column, but not so large that a glitch leaves the rest no bits."""
+    """Each column's largest magnitude, capped so that one outlier cannot set the scale."""
     usual = np.array([spread(column) for column in values.T])
     return np.asarray(np.maximum(np.minimum(np.abs(values).max(axis=0), 16 * usual), least))
 
@@ -72,12 +70,26 @@ def with_detector(network: Network, steps: Steps, truth: Array) -> Network:
     count = len(STATISTICS) - (not relation)
     ones, sides = np.ones(width, "f4"), np.ones(2 * count * width, "f4")
     detector = Detector(
-        forecast, level_gain, _inverse(np.maximum(_longest_runs(levels), 4)), *expected,
-        ones, 0 * ones, relation, np.tile(ones, count - 3), sides, sides, sides, sides, 1.0,
-    )  # fmt: skip
+        forecast=forecast,
+        level_gain=level_gain,
+        unchanged_gain=_inverse(np.maximum(_longest_runs(levels), 4)),
+        expected_gain=expected[0],
+        expected_offset=expected[1],
+        relation=relation,
+        # The rest are placeholders, until the stages before them have been run.
+        error_gain=ones,
+        usual_error=0 * ones,
+        smoothed_gain=np.tile(ones, count - 3),
+        sensitivity=sides,
+        record=sides,
+        margin=sides,
+        least_margin=sides,
+        threshold=1.0,
+    )
 
     def watch(name: str) -> Array:
-        return watched(replace(network, output=detector).trace().graph, name, steps)[WARM_UP:]
+        graph = probe(replace(network, output=detector).trace().graph, name)
+        return steps.replay(quickest_for(graph, len(steps)))[WARM_UP:]
 
     errors = watch("error")
     error_gain = _inverse(_extent(errors, 2.0**-6))
@@ -119,7 +131,7 @@ def _ranges(rising: Array, width: int, trending: Array) -> dict[str, Any]:
     )
     wander = np.std([part.mean(axis=0) for part in np.array_split(rising, 6)], axis=0)
     share = wander / (rising.std(axis=0) + 1e-9)
-    share[kinds == "mean level"] = share[:width]  # of the level's own spread, noise and all
+    share[kinds == "mean level"] = share[:width]  # judged on the unsmoothed level
     wander *= follows * _WANDER * share**3
     memory = np.array([1 / SMOOTHING.get(kind, 1) for kind in kinds])
 
@@ -127,13 +139,13 @@ def _ranges(rising: Array, width: int, trending: Array) -> dict[str, Any]:
         low, nearly_low, nearly_high, high = np.quantile(rows, [far, 0.02, 0.98, 1 - far], axis=0)
         up, down = np.maximum(high, 1.5 * nearly_high), np.maximum(-low, -1.5 * nearly_low)
         edges = np.array([np.maximum(up, down / 2), np.maximum(down, up / 2)])
-        edges = edges * (1 + _FEW_SAMPLES * np.sqrt((memory + 4) / len(rows))) + wander
+        edges = edges * (1 + FEW_SAMPLES * np.sqrt((memory + 4) / len(rows))) + wander
         return np.asarray(np.maximum(edges, np.where(stuck, 2, 1 / 16)))
 
     sides = np.stack([rising, -rising], axis=1)
-    normal = ordinary_rows((sides / usual_range(rising, 0.02))[..., ~off].max(axis=(1, 2)) > _GROSS)
+    normal = ordinary_rows((sides / usual_range(rising, 0.02))[..., ~off].max(axis=(1, 2)) > GROSS)
     trust = np.array([_TRUST.get(kind, 1) for kind in kinds])
-    trust = np.array([trust, trust > 0])  # the doubt is only about a rise
+    trust = np.array([trust, trust > 0])  # for the rising side, then the falling one
     sensitivity = ~off * trust / usual_range(rising[normal], 0.001)
     record, margin = sides.max(axis=0), np.array([_MARGINS[kind] for kind in kinds])
     least = margin * np.maximum(record.sum(axis=0), np.where(stuck, 1, 1 / 16))
@@ -147,45 +159,6 @@ def _ranges(rising: Array, width: int, trending: Array) -> dict[str, Any]:
 
 
 def ordinary_rows(gross: Array) -> Array:
-    """All but the rare gross faults and their wake. What is frequent is part of normal life."""
+    """A mask without the gross rows and the 31 after each, unless such rows are common."""
     tainted = np.convolve(gross, np.ones(32))[: len(gross)] > 0
     return ~tainted if gross.mean() < 0.05 and tainted.mean() < 0.4 else np.ones_like(gross)
-
-
-def score_tail(scores: Array) -> dict[str, Any]:
-    """Enough of the training scores' distribution to set a threshold for any false-alarm rate."""
-    excess = SCORE_SPREAD * np.arctanh(np.minimum(2 * (scores[WARM_UP:] % 0.5), 0.999))
-    normal = excess[ordinary_rows(excess > _GROSS)]
-    rates = np.geomspace(1 / len(normal), 0.5, 64)
-    top = np.sort(normal)[-max(len(normal) // 50, 8) :]
-    return {
-        "rates": rates,
-        "levels": np.quantile(normal, 1 - rates) * (1 + _FEW_SAMPLES * np.sqrt(5 / len(normal))),
-        "decay": float(np.mean(top - top[0])),
-        "left_out": len(excess) - len(normal),
-    }
-
-
-def threshold_for(tail: Mapping[str, Any], false_alarm_rate: float) -> float:
-    if not 0 < false_alarm_rate <= 0.5:
-        raise EdgeLstmError(
-            f"a false-alarm rate is above 0 and at most 0.5, not {false_alarm_rate}"
-        )
-    level = np.interp(np.log(false_alarm_rate), np.log(tail["rates"]), tail["levels"])
-    level += tail["decay"] * max(np.log(tail["rates"][0] / false_alarm_rate), 0)  # exponential tail
-    return float(np.tanh(max(level, 0.25) / SCORE_SPREAD) / 2)
-
-
-def with_threshold(network: Network, graph: Graph, threshold: float) -> tuple[Network, Graph]:
-    if not isinstance(network.output, Detector):
-        raise EdgeLstmError("only an anomaly detector has a threshold")
-    if not 0 <= threshold <= 1:
-        raise EdgeLstmError(f"a threshold is a score from 0 to 1, not {threshold}")
-    format = next(value.format for value in graph.values if value.name == "threshold")
-    whole = round_constant(np.array([threshold]), format)
-
-    def moved(value: Value) -> Value:
-        return replace(value, arrays={"values": whole}) if value.name == "threshold" else value
-
-    output = replace(network.output, threshold=float(whole[0] * format.scale))
-    return replace(network, output=output), graph.rewritten(moved, integer=True)

@@ -2,32 +2,33 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from edge_lstm.data.series import Series
-from edge_lstm.training.settings import Settings
+from edge_lstm.data.split import TRAINING, VALIDATION, Split
+from edge_lstm.tasks.job import Job
+from firmware_ref import EdgeLstmError
+from firmware_ref.heads.classifier import MAX_CLASSES, Classifier
 from firmware_ref.ir.graph import Array
+from firmware_ref.network import Network
 
 _FEWEST_TO_VALIDATE = 50  # sequences; fewer would stop training at random
 
 
-@dataclass(frozen=True)
-class Examples:
-    """Stretches of steps, each with a part: 0 for training, 1 for validation and 2 for test."""
+def classes_in(series: Series) -> tuple[str, ...]:
+    log = series.log
+    if log.text_names[0] is None:
+        raise EdgeLstmError("say which column holds the labels, with --target")
+    classes = tuple(name for name in np.unique(log.records.texts[0]).tolist() if name)
+    if not 2 <= len(classes) <= MAX_CLASSES:
+        found = f"{log.text_names[0]!r} has {len(classes):,}"
+        raise EdgeLstmError(f"a classifier needs 2 to {MAX_CLASSES:,} different labels; {found}")
+    return classes
 
-    starts: Array
-    ends: Array
-    parts: Array
-    labels: Array  # for each step, the position of its class; -1 if it has none
 
-    def steps(self, *parts: int) -> Array:
-        return np.flatnonzero(np.isin(self.parts, parts).repeat(self.ends - self.starts))
-
-    def scored(self, part: int, *, by_sequence: bool) -> Array:
-        steps = self.ends[self.parts == part] - 1 if by_sequence else self.steps(part)
-        return np.asarray(steps[self.labels[steps] >= 0])
+def classifier_of(network: Network) -> Classifier:
+    assert isinstance(network.output, Classifier)
+    return network.output
 
 
 def step_labels(series: Series, classes: tuple[str, ...]) -> Array:
@@ -38,18 +39,15 @@ def step_labels(series: Series, classes: tuple[str, ...]) -> Array:
     return labels
 
 
-def split_examples(series: Series, classes: tuple[str, ...], settings: Settings) -> Examples:
-    """A stream is split by time; sequences, in their order within each class."""
-    labels = step_labels(series, classes)
-    if not series.by_sequence:
-        edges = np.array([0, *map(series.step_of, settings.boundaries(series.rows)), len(labels)])
-        return Examples(edges[:-1], edges[1:], np.arange(3), labels)
-    starts, ends = np.array([(s.start, s.stop) for s in series.steps.segments()]).T
-    parts = np.zeros(len(starts), int)
+def split_by_class(job: Job) -> Split:
+    """Sequences are split in their order within each class."""
+    series, classes = job.series, classes_in(job.series)
+    labels = step_labels(series, classes)[[run.stop - 1 for run in series.steps.segments()]]
+    parts = np.full(len(labels), TRAINING)
     for position in range(len(classes)):
-        own = np.flatnonzero(labels[ends - 1] == position)
-        for boundary in settings.boundaries(len(own)):
+        own = np.flatnonzero(labels == position)
+        for boundary in job.boundaries(len(own)):
             parts[own[max(boundary, 1) :]] += 1
-    if (parts == 1).sum() < _FEWEST_TO_VALIDATE:
-        parts[parts == 1] = 0
-    return Examples(starts, ends, parts, labels)
+    if (parts == VALIDATION).sum() < _FEWEST_TO_VALIDATE:
+        parts[parts == VALIDATION] = TRAINING
+    return Split.by_sequence(series, parts)

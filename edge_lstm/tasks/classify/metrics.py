@@ -6,14 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from firmware_ref import EdgeLstmError
 from firmware_ref.ir.graph import Array
 
 
 def score(results: dict[str, Array], labels: Array, classes: tuple[str, ...]) -> dict[str, Any]:
     """A confusion matrix has a row for each true class, and one more if some label is unknown."""
-    if not (labels < len(classes)).any():
-        raise EdgeLstmError(f"the data has none of the model's labels: {', '.join(classes)}")
     said = {name: result[:, -1].astype(int) for name, result in results.items()}
     report: dict[str, Any] = {}
     for name, answers in said.items():

@@ -9,7 +9,8 @@ import numpy as np
 
 from edge_lstm.data.series import Series
 from edge_lstm.data.statistics import filled, spread
-from firmware_ref.heads.forecast import Forecast, Readout
+from firmware_ref.heads.forecast import Forecast
+from firmware_ref.heads.readout import Readout
 from firmware_ref.ir.graph import Array
 
 RIDGE_LAGS = 96

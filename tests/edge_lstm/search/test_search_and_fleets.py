@@ -7,10 +7,11 @@ import pandas as pd
 import pytest
 
 import edge_lstm
-from edge_lstm.build.job import Columns, Job
+from edge_lstm.build.fitting import read_job
 from edge_lstm.build.workers import INLINE
 from edge_lstm.search.limits import Limits
 from edge_lstm.search.study import Search
+from edge_lstm.tasks.job import Columns
 from edge_lstm.training.settings import Settings
 from firmware_ref import EdgeLstmError
 from tests.edge_lstm.tasks.test_classify import motions
@@ -151,7 +152,7 @@ def test_search_writes_a_model_that_fits_and_resumes(cli, tmp_path):
 def test_search_for_other_tasks_prefers_the_smaller_within_the_noise(task, data, tmp_path):
     settings = Settings(task, updates=40)
     outcome = Search(
-        Job.read(data, Columns(), settings), settings, Limits("pico", flash=14_000), tmp_path
+        read_job(data, Columns(), settings), settings, Limits("pico", flash=14_000), tmp_path
     ).run(8, INLINE)
     level = min(c.validation for c in outcome.candidates) + (outcome.noise or 0)
     assert outcome.model.task == task
@@ -163,6 +164,6 @@ def test_search_for_other_tasks_prefers_the_smaller_within_the_noise(task, data,
 
 
 def test_limits_that_nothing_meets_are_refused_before_training(tmp_path):
-    job = Job.read(daily_frame(), Columns(("temp",)), Settings())
+    job = read_job(daily_frame(), Columns(("temp",)), Settings())
     with pytest.raises(EdgeLstmError, match="nothing fits: the smallest model needs"):
         Search(job, Settings(), Limits(flash=500), tmp_path).run(60, INLINE)

@@ -14,6 +14,7 @@ from edge_lstm.optional import optional_module
 from firmware_ref.ir.graph import Array
 
 _MOST_POINTS = 800
+_CLOSE_UP = 200  # steps
 _STYLE = {
     "svg.fonttype": "none",
     "svg.hashsalt": "edge-lstm",
@@ -66,6 +67,19 @@ def plot_series(axes: Any, series: Mapping[str, Array], first: int = 0) -> None:
     axes.legend(ncols=6, loc="lower left", bbox_to_anchor=(0, 1))
 
 
+def whole_and_close_up(names: Sequence[str], lines: Mapping[str, Array]) -> list[str]:
+    """A chart for each of `names`, from that column of each of `lines`."""
+    drawn: list[str] = []
+    for column, name in enumerate(names):
+        series = {kind: numbers[:, column] for kind, numbers in lines.items()}
+        first = max(len(series["int8"]) - _CLOSE_UP, 0)
+        with drawing(drawn, 2) as (whole, close):
+            plot_series(whole, series)
+            plot_series(close, {kind: numbers[first:] for kind, numbers in series.items()}, first)
+            whole.set_ylabel(name[:60])
+    return drawn
+
+
 def shade(axes: Any, flags: Array, band: tuple[float, float], **style: Any) -> None:
     starts = stretches(len(flags))
     where = np.maximum.reduceat(flags.astype(float), starts)
@@ -78,15 +92,3 @@ def shade(axes: Any, flags: Array, band: tuple[float, float], **style: Any) -> N
         transform=axes.get_xaxis_transform(),
         **style,
     )
-
-
-def plot_confusion(axes: Any, matrix: Array, classes: Sequence[str], title: str) -> None:
-    axes.pcolormesh(
-        matrix, cmap="Blues", vmax=max(matrix.max(), 1) * 1.8, rasterized=len(classes) > 20
-    )
-    axes.set(title=title, xlabel="predicted", ylabel="true", ylim=(len(matrix), 0))
-    if len(classes) <= 20:
-        axes.set_xticks(np.arange(len(classes)) + 0.5, classes, rotation=30, ha="right")
-        axes.set_yticks(np.arange(len(matrix)) + 0.5, [*classes, "(other)"][: len(matrix)])
-        for (row, column), count in np.ndenumerate(matrix):
-            axes.text(column + 0.5, row + 0.5, count or "", ha="center", va="center")

@@ -1,0 +1,88 @@
+"""From a log to a job, and from a job to a model."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, replace
+from typing import Any
+
+import numpy as np
+
+from edge_lstm.build.assembly import assemble
+from edge_lstm.data import names, sequences
+from edge_lstm.data.log import Log, read_log
+from edge_lstm.data.series import cadence_record
+from edge_lstm.data.split import TEST, Split
+from edge_lstm.evaluate.comparison import evaluate
+from edge_lstm.model import Model
+from edge_lstm.optional import needing
+from edge_lstm.tasks import task_named
+from edge_lstm.tasks.evaluation import Scoring
+from edge_lstm.tasks.job import Columns, Job
+from edge_lstm.training.settings import MAX_INPUTS, Settings
+from firmware_ref import EdgeLstmError
+from firmware_ref.network import Network
+from firmware_ref.training_record import SeenRows
+
+with needing("torch", "training"):
+    from edge_lstm.training.fit import Observer, fit, repeatable
+
+
+def read_job(data: Any, columns: Columns, settings: Settings) -> Job:
+    if sequences.is_ts_file(data) and not settings.split:  # its test set is a file of its own
+        settings = replace(settings, split=(90, 10, 0))
+    return job_of(read_log(data, task_named(settings.task).request(columns)), columns, settings)
+
+
+def job_of(log: Log, columns: Columns, settings: Settings) -> Job:
+    task = task_named(settings.task)
+    for option in ("horizon", "interval"):
+        if option not in task.options and getattr(settings, option) != getattr(Settings, option):
+            raise EdgeLstmError(f"--{option} does not apply to the {settings.task} task")
+    if len(log.names) > MAX_INPUTS:
+        raise EdgeLstmError(f"{len(log.names)} inputs are past the limit of {MAX_INPUTS}")
+    if len(set(log.names)) < len(log.names):
+        raise EdgeLstmError(f"a column appears twice among {names.listed(log.names)}")
+    job = task.job(log, columns, settings)
+    cadence = cadence_record(job.series.cadence)
+    return replace(job, record=replace(job.record, time=columns.read.time, cadence=cadence))
+
+
+def untrained(job: Job, settings: Settings) -> Network:
+    """A network of the shape that training would give, for what does not depend on its weights."""
+    task = task_named(settings.task)
+    return task.untrained(job, task.split(job), settings, np.random.default_rng(0))
+
+
+def fit_model(job: Job, settings: Settings, observer: Observer | None = None) -> Model:
+    """Never reads the test part. A lower `training.validation` marks the better model."""
+    task = task_named(settings.task)
+    split = task.split(job)
+    with repeatable(settings) as rng:
+        network = task.untrained(job, split, settings, rng)
+        objective = task.objective(network, job, split, settings, rng)
+        updates = fit(objective, settings, task.budget(settings), observer)
+    record = replace(
+        job.record, settings=asdict(settings), updates=updates, seen=seen_rows(job, split)
+    )
+    data = task.calibration_data(job, split)
+    model = assemble(network, data, settings, record)
+    return model.noting(validation=task.validation_error(model, data))
+
+
+def seen_rows(job: Job, split: Split) -> SeenRows:
+    series = job.series
+    if series.by_sequence:
+        held_out = split.steps(TEST)
+        return SeenRows(
+            rows=series.rows, fingerprint=series.fingerprint(series.rows), held_out_rows=held_out
+        )
+    rows = job.boundaries(series.rows)[1]
+    return SeenRows(rows=rows, fingerprint=series.fingerprint(rows))
+
+
+def tested(model: Model, job: Job) -> Model:
+    return model.noting(results=evaluate(model, Scoring(job.series))[1])
+
+
+def trained(settings: Settings, job: Job, observer: Observer | None = None) -> Model:
+    return tested(fit_model(job, settings, observer), job)

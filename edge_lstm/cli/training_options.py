@@ -1,0 +1,87 @@
+"""The options that `train` and `search` share."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from edge_lstm.cli import options as o
+from edge_lstm.cli.groups import Group
+from edge_lstm.cli.options import fraction
+from edge_lstm.cli.reading import Reading
+from edge_lstm.training.settings import Settings
+
+Horizon = Annotated[int, Option(help="Steps ahead to forecast.")]
+Interval = Annotated[
+    float,
+    Option(parser=fraction, metavar="SHARE", help="Add bounds that cover this share, such as 0.9."),
+]
+Season = Annotated[
+    int | None, Option(help="Steps in a cycle; 0 for none. [default: found from the data]")
+]
+Split = Annotated[
+    str | None, Option(help="Shares for training, validation and test. [default: 70,10,20]")
+]
+Seed = Annotated[int, Option(help="The same seed gives the same model.")]
+GroupBy = Annotated[
+    str | None, Option(metavar="COL", help="Treat each value of this column as a device.")
+]
+Shared = Annotated[bool, Option("--shared", help="For a fleet: one model for all devices.")]
+WorkerCount = Annotated[
+    int | None, Option("--workers", min=1, help="Models to train at once. [default: one per core]")
+]
+Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Train on this Dask cluster.")]
+
+Sequence = Annotated[
+    str | None, Option(metavar="COL", help="For classify: the column of sequence ids.")
+]
+
+
+def _settings(
+    task: Annotated[str, Option(help=o.TASK_CHOICES)] = Settings.task,
+    horizon: Horizon = Settings.horizon,
+    interval: Interval = Settings.interval,
+    season: Season = None,
+    false_alarm_rate: o.FalseAlarmRate = Settings.false_alarm_rate,
+    split: Split = None,
+    max_loss: o.MaxLoss = Settings.max_loss,
+    seed: Seed = Settings.seed,
+) -> Settings:
+    return Settings(
+        task=task,
+        horizon=horizon,
+        interval=interval,
+        season=season,
+        false_alarm_rate=false_alarm_rate,
+        split=o.numbers(split) if split else None,
+        max_loss=max_loss,
+        seed=seed,
+    )
+
+
+def _training(
+    data: Annotated[
+        Path, Argument(metavar="DATA", help="A log, or a folder with one for each device.")
+    ],
+    target: o.Targets = None,
+    inputs: o.Inputs = None,
+    sequence: Sequence = None,
+    *,
+    settings: Annotated[Settings, Group(_settings)],
+    group_by: GroupBy = None,
+    shared: Shared = False,
+    workers: WorkerCount = None,
+    scheduler: Scheduler = None,
+    read: Reading,
+) -> Any:
+    from edge_lstm.build.train import Cluster, Training
+    from edge_lstm.tasks.job import Columns, as_names
+
+    columns = Columns(as_names(target), as_names(inputs), sequence, read)
+    return Training(data, columns, settings, group_by, shared, Cluster(workers, scheduler))
+
+
+# A `build.train.Training`, which is not imported above because that would load torch.
+TrainingOptions = Annotated[Any, Group(_training)]

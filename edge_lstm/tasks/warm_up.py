@@ -1,0 +1,31 @@
+"""How long a stream takes to forget a reset."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from edge_lstm.data.timeline import Steps
+from edge_lstm.engines import quickest_for
+from firmware_ref.ir.graph import Array, Graph
+
+_TRIALS = 8
+
+
+def steps_to_settle(
+    graph: Graph, steps: Steps, span: int, tolerance: Callable[[Array], Array]
+) -> int:
+    """Resets are tried at several places, and followed for up to `span` steps.
+
+    `tolerance` takes the results of the stream that kept going, and gives a gap for each output.
+    """
+    span = min(span, len(steps) // 2)
+    readings = steps.readings[-_TRIALS * span :]
+    stream = quickest_for(graph, len(readings) + _TRIALS * span)
+    warm, gaps = stream.run(readings).astype(np.float64), []
+    for place in np.linspace(len(readings) // 2, len(readings) - span, _TRIALS).astype(int):
+        stream.reset()
+        gaps.append(np.abs(stream.run(readings[place : place + span]) - warm[place : place + span]))
+    unsettled = np.median(gaps, axis=0) > tolerance(warm)
+    return int(np.flatnonzero(np.append(True, unsettled.any(axis=1)))[-1])
