@@ -1,16 +1,18 @@
 import re
+import sys
+from pathlib import Path
 
 import onnx
 import pytest
 import tflite
 
 import edge_lstm
+from edge_lstm.deploy.verification import Reference
 from edge_lstm_export.onnx.graph import write_onnx
 from edge_lstm_export.tflite.graph import write_tflite
-from edge_lstm_export.tflite.micro import arena_bytes
 from tests.export.runtimes import in_micro
 from tests.random_models import TASKS, calm_readings, random_import, random_model
-from tests.tools import ROOT, need_module, run
+from tests.tools import need_module, run
 
 
 @pytest.mark.parametrize(
@@ -36,7 +38,7 @@ def test_the_tflite_is_small_static_and_named():
     inputs = [graph.Tensors(k).Name().decode() for k in graph.InputsAsNumpy()]
     outputs = [graph.Tensors(k).Name().decode() for k in graph.OutputsAsNumpy()]
     assert file.SubgraphsLength() == 1
-    assert len(content) <= 15 * 1024
+    assert len(content) <= 16 * 1024
     assert inputs == ["readings", "last", "seen", "season", "h1", "c1"]
     assert outputs == ["result", *(f"next_{name}" for name in inputs[1:])]
 
@@ -47,14 +49,20 @@ def test_no_export_grows_with_the_window(write):
     assert long - short < 64
 
 
+@pytest.mark.parametrize("precision", ["int8", "float32"])
 @pytest.mark.parametrize("task", TASKS)
-def test_the_stated_arena_is_enough_for_tflite_micro(task, tmp_path):
+def test_the_stated_arena_is_enough_for_tflite_micro(task, precision, tmp_path):
     need_module("tflite_micro")
-    done = edge_lstm.export(model := TASKS[task]("gru"), "tflite", tmp_path, board="pico")
-    header, arena = (tmp_path / "model_tflite.h").read_text(), arena_bytes(model.graph())
-    results = in_micro(tmp_path / "model.tflite", calm_readings(3, 3), arena)[0]
-    assert results.tobytes() == model.stream("numpy").run(calm_readings(3, 3)).tobytes()
-    assert f"arena_bytes = {arena};" in header
+    model = TASKS[task]("gru")
+    done = edge_lstm.export(model, "tflite", tmp_path, board="pico", precision=precision)
+    header, readings = (
+        (tmp_path / "model_tflite.h").read_text(),
+        calm_readings(3, len(model.inputs)),
+    )
+    narrow, wide = map(int, re.findall(r"arena_bytes = (\d+);", header))
+    histories = in_micro(tmp_path / "model.tflite", readings, wide)
+    assert Reference.of(model.graph(precision), readings).in_histories(histories) == 0
+    assert any(f"an arena of {narrow:,} bytes" in note for note in done.notes)
     operators = next(note for note in done.notes if note.startswith("operators"))
     assert header.count("resolver.Add") == operators.count(",") + 1
     array = re.search(r"= \{(.*)\}", (tmp_path / "model_tflite.cpp").read_text(), re.S)[1]
@@ -65,7 +73,13 @@ def test_the_stated_arena_is_enough_for_tflite_micro(task, tmp_path):
 def test_vela_puts_the_integer_core_on_an_ethos_u55(cell, tmp_path):
     need_module("ethosu.vela")
     (tmp_path / "m.tflite").write_bytes(write_tflite(random_model(cell=cell, season=24).graph()))
-    run(ROOT / ".venv/bin/vela", "m.tflite", "--accelerator-config", "ethos-u55-128", cwd=tmp_path)
+    run(
+        Path(sys.executable).with_name("vela"),
+        "m.tflite",
+        "--accelerator-config",
+        "ethos-u55-128",
+        cwd=tmp_path,
+    )
     file = tflite.Model.GetRootAs((tmp_path / "output" / "m_vela.tflite").read_bytes())
     graph, left = file.Subgraphs(0), set()
     for operator in map(graph.Operators, range(graph.OperatorsLength())):

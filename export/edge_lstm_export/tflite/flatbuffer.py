@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -20,9 +21,29 @@ _BUFFER_ALIGNMENT = 16
 class Tensor:
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
-    scales: Array | None = None
+    scales: tuple[float, ...] = ()  # one, or one for each row of weights
     data: Array | None = None
     name: str = ""
+
+    @property
+    def rows(self) -> int:
+        return self.shape[-2]
+
+    @property
+    def size(self) -> int:
+        return self.shape[-1]
+
+    @property
+    def scale(self) -> float:
+        return self.scales[0]
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def blank(self, shape: Sequence[int]) -> Tensor:
+        """A new variable with this type and scale."""
+        return Tensor(tuple(shape), self.dtype, self.scales)
 
 
 @dataclass(frozen=True)
@@ -34,16 +55,27 @@ class Operator:
     options: Mapping[str, Any] = field(default_factory=dict)
 
 
-def serialize(
-    operators: Sequence[Operator],
-    inputs: Sequence[Tensor],
-    outputs: Sequence[Tensor],
-    description: str,
-) -> bytes:
-    file = _Builder()
-    used = (tensor for operator in operators for tensor in (*operator.inputs, *operator.outputs))
-    index = {tensor: number for number, tensor in enumerate(dict.fromkeys([*inputs, *used]))}
-    codes = list(dict.fromkeys(operator.code for operator in operators))
+@dataclass(frozen=True)
+class Program:
+    operators: Sequence[Operator]
+    inputs: Sequence[Tensor]
+    outputs: Sequence[Tensor]
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        used = (tensor for op in self.operators for tensor in (*op.inputs, *op.outputs))
+        return list(dict.fromkeys([*self.inputs, *used]))
+
+    @property
+    def codes(self) -> list[str]:
+        """The builtin operators that a runtime must register."""
+        return sorted({operator.code for operator in self.operators})
+
+
+def serialize(program: Program, description: str = "") -> bytes:
+    file, codes = _Builder(), program.codes
+    operators, inputs, outputs = program.operators, program.inputs, program.outputs
+    index = {tensor: number for number, tensor in enumerate(program.tensors)}
     buffers = [file.table("Buffer")]
 
     def numbers(tensors: Sequence[Tensor]) -> int:
@@ -55,8 +87,8 @@ def serialize(
             fields["Buffer"] = len(buffers)
             content = np.frombuffer(tensor.data.tobytes(), np.uint8)
             buffers.append(file.table("Buffer", Data=file.vector(content, _BUFFER_ALIGNMENT)))
-        if tensor.scales is not None:
-            fields["Quantization"] = file.quantization(tensor.scales)
+        if tensor.scales:
+            fields["Quantization"] = file.quantization(np.array(tensor.scales, np.float32))
         if tensor.name:
             fields["Name"] = file.text(tensor.name)
         kind = getattr(tflite.TensorType, tensor.dtype.name.upper())

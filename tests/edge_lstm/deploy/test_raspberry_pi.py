@@ -5,6 +5,7 @@ import os
 import sys
 import zipfile
 from email import message_from_bytes
+from itertools import cycle
 
 import numpy as np
 import pytest
@@ -107,7 +108,7 @@ def test_the_aarch64_runtimes_give_identical_results(runtime, write, tmp_path):
     np.save(tmp_path / "readings.npy", readings := hostile_readings(300, 3))
     graphs = {
         task: TASKS[task](cell).graph()
-        for task, cell in zip(TASKS, ("peephole", "lstm", "rnn", "gru"), strict=True)
+        for task, cell in zip(TASKS, cycle(("peephole", "lstm", "rnn", "gru")))
     }
     for task, graph in graphs.items():
         (tmp_path / task).write_bytes(write(graph))

@@ -1,0 +1,71 @@
+"""A graph with each op in the shapes and formats that today's tasks happen not to use."""
+
+import numpy as np
+
+from edge_lstm.quantize.rounding import integer_graph
+from firmware_ref.cells import NARROW
+from firmware_ref.ir import ops
+from firmware_ref.ir.graph import FLOAT, GATE, UNIT, Format, Graph, State
+from tests.random_models import f32
+
+WIDTH = 6
+
+
+def rare_ops(precision, steps=400):
+    """The graph, and readings that take it to the ends of int16."""
+    rng = np.random.default_rng(0)
+
+    def dense(x, rows):
+        weights = f32(rng.normal(0, x.size**-0.5, (rows, x.size)))
+        return ops.dense(x, weights, f32(rng.normal(0, 1, rows)), GATE)
+
+    readings = ops.readings(2 * WIDTH)
+    x, y = ops.split(ops.quantize(readings, np.full(2 * WIDTH, UNIT.scale), UNIT), 2)
+    windows = ops.state("windows", WIDTH, UNIT, rows=3)
+    gate, half = ops.cast(x, GATE), ops.filled(0.5, x)
+    shown = [
+        *(
+            op(a, b)
+            for op in (ops.maximum, ops.minimum, ops.add, ops.sub)
+            for a, b in [
+                (x, y),
+                (windows, y),
+                (y, windows),
+                (windows, half),
+                (ops.negated(half), x),
+            ]
+        ),
+        ops.minimum(x, ops.filled(-0.5, x)),
+        ops.maximum(ops.filled(0, windows), windows),
+        ops.step(windows, UNIT),
+        ops.step(gate, Format("coarse", 2.0**-9)),
+        ops.step(y, Format("whole", 1.0)),
+        ops.scaled(gate, f32(rng.uniform(0.3, 2, WIDTH)), UNIT),
+        ops.mul(windows, y, NARROW),
+        ops.sigmoid(dense(gate, 5)),
+        ops.tanh(dense(windows, 7)),
+        dense(ops.concat(*[x, y] * 50), 5),  # CMSIS-NN takes another path above 512 columns
+        dense(ops.concat(*[windows] * 87), 3),
+        ops.spread(ops.slice_of(x, 1, 1), 4),
+        ops.oldest(windows),
+        half,
+        windows,
+    ]
+    a, b = ops.split(readings, 2)
+    big = ops.filled(1e5, a)
+    floats = ops.select(ops.below(a, b), ops.div(a, big), ops.select(ops.equal(a, b), big, b))
+    result = ops.concat(
+        ops.take(floats, [3, 0, 0]),
+        ops.spread(ops.slice_of(a, 0, 1), 2),
+        ops.dequantize(ops.oldest(ops.maximum(windows, x)), np.ones(WIDTH)),
+    )
+    states = (
+        State(windows, ops.retire(ops.add(windows, x))),
+        State(ops.state("floats", WIDTH, FLOAT), floats),
+        *(State(ops.state(f"s{k}", v.size, v.format, v.rows), v) for k, v in enumerate(shown)),
+    )
+    graph = Graph(readings, result, states, integer=False)
+    values = rng.integers(-32768, 32768, (steps, 2 * WIDTH))
+    corners = rng.choice([-32768, -32767, -1, 0, 1, 32767], values.shape)
+    mixed = f32(np.where(rng.random(values.shape) < 0.5, values, corners))
+    return integer_graph(graph) if precision == "int8" else graph, mixed
