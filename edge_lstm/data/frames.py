@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from edge_lstm.data.cells import Column, Kind, usual_kind
-from edge_lstm.data.columns import ColumnReader, Records, Request
-from edge_lstm.data.layout import MAX_COLUMNS, Layout
+from edge_lstm.data.columns import SAMPLE_ROWS, ColumnReader, Records, Request
+from edge_lstm.data.documents import tab_separated
+from edge_lstm.data.layout import MAX_COLUMNS, Layout, positions
 from edge_lstm.optional import optional_module
 from firmware_ref import EdgeLstmError
 
@@ -27,12 +28,12 @@ def read_array(data: Any, request: Request) -> tuple[ColumnReader, Records]:
     array = array[:, None] if array.ndim == 1 else array
     if array.ndim != 2 or array.shape[1] > MAX_COLUMNS:
         raise EdgeLstmError(f"an array must be (time, features), not {array.shape}")
-    titles = tuple(str(k + 1) for k in range(array.shape[1]))
+    titles = positions(array.shape[1])
     # An array is nothing but readings: no column of it is taken for a clock or a counter.
     options = replace(request.options, time=request.options.time or "none")
     spare = tuple(t for t in titles if t not in request.texts and t != options.time)
-    request = Request(request.columns or spare, request.texts, options)
-    return _read(Layout(titles, (Kind.NUMBER,) * len(titles), False, 0), list(array.T), request)
+    request = replace(request, columns=request.columns or spare, options=options)
+    return _read(Layout(titles, (Kind.NUMBER,) * len(titles), False), list(array.T), request)
 
 
 def read_frame(frame: Any, request: Request) -> tuple[ColumnReader, Records]:
@@ -48,7 +49,7 @@ def read_frame(frame: Any, request: Request) -> tuple[ColumnReader, Records]:
             [*series, frame.index.to_series()],
         )
     columns, kinds = zip(*map(_typed, series), strict=True) if series else ((), ())
-    return _read(Layout(tuple(titles), kinds, not unnamed, 0), list(columns), request)
+    return _read(Layout(tuple(titles), kinds, not unnamed), list(columns), request)
 
 
 def _typed(series: Any) -> tuple[Column, Kind]:
@@ -59,7 +60,7 @@ def _typed(series: Any) -> tuple[Column, Kind]:
 
 
 def _read(layout: Layout, cells: list[Column], request: Request) -> tuple[ColumnReader, Records]:
-    columns = ColumnReader(layout, cells.__getitem__, request)
+    columns = ColumnReader(layout, lambda k: cells[k][:SAMPLE_ROWS], request)
     records, faults = columns.read(cells.__getitem__)
     if faults:
         raise EdgeLstmError(f"row {min(faults) + 1}: {faults[min(faults)]}")
@@ -84,9 +85,7 @@ def sheet_lines(path: Path) -> Iterator[list[str]]:
                 raise ValueError(f"it unpacks to more than {MAX_SHEET_BYTES >> 30} GB, the limit")
         book = openpyxl.load_workbook(path, read_only=True, data_only=True)
         rows = book.worksheets[0].iter_rows(values_only=True)
-        yield [
-            "\t".join(" ".join(str("" if c is None else c).split()) for c in row) for row in rows
-        ]
+        yield list(map(tab_separated, rows))
         book.close()
     except (OSError, ValueError, KeyError, SyntaxError, zipfile.BadZipFile) as error:
         raise EdgeLstmError(f"cannot read {path}: {error}") from error

@@ -1,136 +1,227 @@
-"""Where the table lies in a text file: its separator, its header, its first row of data."""
+"""Where the table lies in a text: first its body, as many rows of one shape, then its header."""
 
 from __future__ import annotations
 
-import csv
 import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 
 from edge_lstm.data import names
-from edge_lstm.data.cells import Kind, kind_of, usual_kind
+from edge_lstm.data.cells import Kind, kind_of, pattern_of
+from edge_lstm.data.header import find_header, is_numbering, named, titles_of
+from edge_lstm.data.rows import (
+    SEPARATORS,
+    Dialect,
+    Row,
+    column_of,
+    is_comment,
+    is_ruler,
+    split_rows,
+)
 from firmware_ref import EdgeLstmError
 
 MAX_COLUMNS = 4096
-_SEPARATORS = "\t;|, "  # a decimal comma must not be taken for the separator, so ',' comes late
-_SAMPLE_ROWS = 40
-_UNIT = re.compile(r".*[°%/].*|[\[(].*|deg.*|[mkh]?(s|v|a|w|wh|pa|m|c|k|hz)|ppm|ts|avg|smp", re.I)
+RUN = 3  # rows of one shape on end, which are no accident
+_WORDY_RUN = 50  # the same for words and numbers set apart by spaces, as in a boot log
+_SHAPES_TRIED = 3
 
-Row = list[str]
+Shape = tuple[Kind, ...]
 
 
 @dataclass(frozen=True)
 class Layout:
     names: tuple[str, ...]  # positions from 1 where the file has no header
-    kinds: tuple[Kind, ...]
+    kinds: Shape
     has_header: bool
-    first_row: int
+    first_row: int = 0
+    dialect: Dialect = Dialect("\t")  # noqa: RUF009 - it is frozen
+    rows: int = 0  # how many of the lines looked at have the body's shape
+
+    def of_kind(self, *kinds: Kind) -> list[int]:
+        return [k for k, kind in enumerate(self.kinds) if kind in kinds]
+
+    @property
+    def convincing(self) -> bool:
+        """A word beside a number may be metadata or a boot log, until there are more like it."""
+        if Kind.TEXT not in self.kinds:
+            return True
+        if self.dialect.separator == " ":
+            return self.rows >= _WORDY_RUN
+        return self.rows >= RUN or Kind.DATE in self.kinds
 
 
-def is_comment(line: str) -> bool:
-    return line.lstrip().startswith(("#", "//"))
+def positions(count: int) -> tuple[str, ...]:
+    return tuple(str(k + 1) for k in range(count))
 
 
-def sniff_separator(lines: Sequence[str]) -> str:
-    """From the last lines, which lie below any title. A single column gets the tab."""
-    content = [line for line in lines if line.strip() and not is_comment(line)]
-    tail = content[-max(min(len(content) // 2, _SAMPLE_ROWS), 1) :]
-    # Quoted text can hold any separator, and sends the sniffer into quadratic time.
-    sample = "\n".join(re.sub(r'"[^"]*"', "q", line).replace("'", "").strip(" ") for line in tail)
-    for separator in _SEPARATORS:
-        try:
-            csv.Sniffer().sniff(re.sub(" +", " ", sample), separator)
-        except csv.Error:
-            continue
-        return separator
-    return max(_SEPARATORS[:-1], key=lambda s: sum(s in line for line in tail) * 2 > len(tail) + 1)
-
-
-def split_rows(lines: Sequence[str], separator: str) -> list[Row]:
-    """One row for each line, so that a stray quote cannot swallow the lines after it."""
-    if separator == " ":
-        lines = [line.strip() for line in lines]
-    try:
-        rows = list(csv.reader(lines, delimiter=separator, skipinitialspace=True))
-        if len(rows) == len(lines):
-            return rows
-    except csv.Error:
-        pass
-    if len(lines) == 1:
-        return [list(lines)]
-    return [row for line in lines for row in split_rows([line], separator)]
-
-
-def find_layout(rows: Sequence[Row], wanted: Sequence[str]) -> Layout | None:
+def find_layout(lines: Sequence[str], wanted: Sequence[str], separator: str = "") -> Layout | None:
     """None if no row holds a number yet."""
-    if max(map(len, rows), default=0) > MAX_COLUMNS:
-        raise EdgeLstmError(f"the file has more than {MAX_COLUMNS:,} columns, the limit")
-    filled = [row for row in rows if any(map(str.strip, row)) and not is_comment(row[0])]
-    later = filled[len(filled) // 2 :]
-    sample = later[:: max(len(later) // _SAMPLE_ROWS, 1)]
-    kinds = [usual_kind(column) for column in zip_longest(*sample, fillvalue="")]
-    if Kind.NUMBER not in kinds and not (Kind.DATE in kinds and Kind.EMPTY in kinds):
-        return None
-    first = next((k for k, row in enumerate(rows) if _is_data(row, kinds)), None)
-    if first is None:
-        return None
-
-    width = sum(kind is not Kind.EMPTY for kind in kinds)
-    candidates = [_titles(row) for row in rows[:first] if sum(map(bool, row)) * 2 > width]
-    candidates = [titles for titles in candidates if _could_name(titles, kinds)]
-    if not candidates:
-        return Layout(tuple(str(k + 1) for k in range(len(kinds))), tuple(kinds), False, first)
-    header = max(reversed(candidates), key=lambda titles: _header_merit(titles, kinds, wanted))
-    padded = list(zip_longest(header, kinds))
-    titles = tuple(title or str(k + 1) for k, (title, _) in enumerate(padded))
-    return Layout(titles, tuple(kind or Kind.EMPTY for _, kind in padded), True, first)
-
-
-def _is_data(row: Row, kinds: Sequence[Kind]) -> bool:
-    if not row or is_comment(row[0]) or _is_numbering(row):
-        return False
-    pairs = [(kind_of(cell), kind) for cell, kind in zip(row, kinds, strict=False)]
-    if (Kind.DATE, Kind.DATE) in pairs:
-        return len(row) > 1 and (len(row) * 2 > len(kinds) or pairs[1][0] == pairs[1][1])
-    telling = [found == kind for found, kind in pairs if Kind.EMPTY not in (found, kind)]
-    if not telling:
-        # Nothing but words for "missing". With no date, or only dashes, they stand for units.
-        return Kind.DATE not in kinds and any(cell.strip(" -") for cell in row)
-    numbers = [
-        found is kind for found, kind in pairs if kind is Kind.NUMBER and found != Kind.EMPTY
+    text = "\n".join(lines)
+    patterns = pattern_of(text).split("\n")
+    layouts = [
+        layout
+        for tried in separator or [s for s in SEPARATORS if s in text or s == "\t"]
+        for layout in _layouts(lines, patterns, Dialect.of(lines, tried), wanted)
     ]
-    dated = Kind.DATE not in kinds or (Kind.EMPTY, Kind.DATE) in pairs
-    return dated and len(row) * 2 > len(kinds) and sum(numbers) * 2 > len(numbers)
+    if not layouts:
+        return None
+
+    def trust(layout: Layout) -> int:
+        return 1 if layout.convincing or named(wanted, layout.names) else 0
+
+    layouts = [layout for layout in layouts if trust(layout) == max(map(trust, layouts))]
+    longest = max(layout.rows for layout in layouts)
+    best = max(layouts, key=lambda layout: _preference(layout, wanted, longest))
+    if not separator and _is_decimal_commas(lines, best):
+        return find_layout(lines, wanted, ";")
+    if best.has_header and (again := _second_header(lines, best)):
+        earlier = find_layout(lines[:again], wanted, separator)
+        best = earlier if earlier and set(earlier.names) == set(best.names) else best
+    _check_width(lines, best)
+    return best
 
 
-def _is_numbering(row: Row) -> bool:
-    """Whether this is the header that pandas gives unnamed columns."""
-    numbers = [str(k) for k in range(len(row))]
-    return len(row) > 1 and (row == ["", *numbers[:-1]] or (len(row) > 2 and row == numbers))
-
-
-def _titles(row: Row) -> Row:
-    first = row[0].strip()
-    return [first.removeprefix("#").strip() or first, *(cell.strip() for cell in row[1:])]
-
-
-def _could_name(titles: Row, kinds: Sequence[Kind]) -> bool:
-    """Not if it is too short, or is line noise."""
-    last = max(k for k, kind in enumerate(kinds) if kind is not Kind.EMPTY)
-    text = "".join(titles)
+def _preference(layout: Layout, wanted: Sequence[str], longest: int) -> tuple[int, ...]:
+    separator, splits = layout.dialect.separator, len(layout.kinds) > 1 + layout.dialect.prefixed
     return (
-        len(titles) >= last
-        and text.replace("\xa0", "").isprintable()
-        and any(map(str.isalnum, text))
+        layout.rows * 10 > longest and named(wanted, layout.names),
+        layout.rows * 2 > longest,
+        splits and separator not in ", ",
+        Kind.TEXT not in layout.kinds,
+        splits,
+        -SEPARATORS.find(separator),
+        layout.rows,
     )
 
 
-def _header_merit(titles: Row, kinds: Sequence[Kind], wanted: Sequence[str]) -> tuple[int, ...]:
-    """Tells the names from metadata above them and units below them."""
-    over_data = [title for title in titles[: len(kinds)] if title]
+def _layouts(
+    lines: Sequence[str], patterns: Sequence[str], dialect: Dialect, wanted: Sequence[str]
+) -> Iterator[Layout]:
+    """A layout for each of the commonest shapes of row."""
+    distinct = [p for p in dict.fromkeys(patterns) if not is_comment(p) and not is_ruler(p)]
+    rows = zip(distinct, dialect.split(distinct), strict=True)
+    known = {pattern: tuple(map(kind_of, row)) for pattern, row in rows}
+    shapes = [known.get(pattern, ()) for pattern in patterns]
+    for body, count in _commonest(shapes):
+        if len(body) > MAX_COLUMNS:
+            raise EdgeLstmError(f"the file has more than {MAX_COLUMNS:,} columns, the limit")
+        fitting = {shape for shape in set(shapes) if _fits(shape, body)}
+        fits = [k for k, shape in enumerate(shapes) if shape in fitting]
+        if is_numbering(dialect.split([lines[fits[0]]])[0]) and len(fits) > 1:
+            del fits[0]
+        start = _start_of_run(shapes, fits)
+        header = find_header(lines[: start + 1], body, dialect, wanted)
+        number, titles = header or (-1, [])
+        first = next(
+            k
+            for k in range(number + 1, start + 1)
+            if k in fits[:RUN] or k == start or (header and _is_flawed_row(shapes[k], body))
+        )
+        if header and _lacks_row_names(titles, dialect.split(lines[first : first + 2])):
+            titles = ["row", *titles]
+        kinds = body + (Kind.EMPTY,) * (len(titles) - len(body))
+        filled = tuple(t or p for t, p in zip_longest(titles, positions(len(kinds))))
+        if dialect.prefixed and not header:
+            filled = (*filled[:-1], "time")
+        yield Layout(filled, kinds, bool(header), first, dialect, count)
+
+
+def _commonest(shapes: Sequence[Shape]) -> list[tuple[Shape, int]]:
+    """Shapes that could hold readings, with those that differ only in empty cells as one."""
+    merged: Counter[Shape] = Counter()
+    for shape, count in Counter(shapes).most_common():
+        if Kind.NUMBER not in shape and not (Kind.DATE in shape and Kind.EMPTY in shape):
+            continue
+        alike = next((other for other in merged if _agree(shape, other)), None)
+        if alike:
+            count += merged.pop(alike)
+            shape = tuple(b if a is Kind.EMPTY else a for a, b in zip(alike, shape, strict=True))
+        if alike or len(merged) < 10 * _SHAPES_TRIED:
+            merged[shape] = count
+    return merged.most_common(_SHAPES_TRIED)
+
+
+def _agree(shape: Shape, other: Shape) -> bool:
+    pairs = zip(shape, other, strict=False)
+    return len(shape) == len(other) and all(a is b or Kind.EMPTY in (a, b) for a, b in pairs)
+
+
+def _fits(shape: Shape, body: Shape) -> bool:
+    pairs = list(zip(shape, body, strict=False))
+    if not any(a is b is not Kind.EMPTY and a is not Kind.TEXT for a, b in pairs):
+        return False
+    if Kind.DATE in body:
+        return (Kind.DATE, Kind.DATE) in pairs and len(shape) * 2 > len(body) and (
+            all(a is b or Kind.EMPTY in (a, b) or b is Kind.TEXT for a, b in pairs)
+        )  # fmt: skip
+    return _agree(shape, body)
+
+
+def _is_flawed_row(shape: Shape, body: Shape) -> bool:
+    """Whether a row below the header is data with something wrong or missing, and not units."""
+    pairs = list(zip(shape, body, strict=False))
+    if Kind.DATE in body:
+        return (Kind.DATE, Kind.DATE) in pairs and len(shape) > 1
+    if set(shape) == {Kind.EMPTY}:
+        return len(shape) == len(body) == 1
+    numbers = [a is b for a, b in pairs if b is Kind.NUMBER and a is not Kind.EMPTY]
+    return len(shape) * 2 > len(body) and sum(numbers) * 2 > len(numbers)
+
+
+def _start_of_run(shapes: Sequence[Shape], fits: Sequence[int]) -> int:
+    """Where rows of the body's shape first come on end. A stray one above is a summary."""
+    for k, start in enumerate(fits):
+        run = fits[k : k + RUN]
+        between = (shapes[n] for n in range(start, run[-1]) if n not in run)
+        if not any(Kind.TEXT in shape and Kind.NUMBER not in shape for shape in between):
+            return start
+    return fits[0]
+
+
+def _lacks_row_names(titles: Row, rows: Sequence[Row]) -> bool:
+    """R gives its column of row numbers no title."""
+    numbered = column_of(rows, 0) == ["1", "2"] and not names.COUNTER.fullmatch(titles[0])
+    return numbered and len(titles) == len(rows[0]) - 1 and bool(rows[0][-1])
+
+
+def _second_header(lines: Sequence[str], layout: Layout) -> int | None:
+    """The header's line, if the same titles in another order head an earlier recording."""
+    above = lines[: layout.first_row]
+    same = [
+        k
+        for k, line in enumerate(above)
+        if layout.names[0] in line
+        and set(titles_of(line, layout.kinds, layout.dialect)) == set(layout.names)
+    ]
+    return same[-1] if same and same[-1] - same[0] > RUN + 5 else None
+
+
+def _is_decimal_commas(lines: Sequence[str], layout: Layout) -> bool:
+    """Whether pairs of whole numbers under a single title are really one column."""
+    titled = [line for line in lines[: layout.first_row] if line.strip()][-1:]
+    body = (line for line in lines[layout.first_row :] if line.strip())
     return (
-        sum(bool(names.matches(name, titles)) for name in wanted if not name.isdecimal()),
-        len({title for title in over_data if kind_of(title) is Kind.TEXT}),
-        sum(map(bool, map(_UNIT.fullmatch, over_data))) * 2 <= len(over_data),
+        layout.dialect.separator == ","
+        and [len(row) for row in split_rows(titled, ",")] == [1]
+        and all(re.fullmatch(r"[-+]?\d+(,\d+)?", line) for line in body)
+        and find_header([*titled, ""], (Kind.NUMBER,), Dialect(";"), ()) is not None
     )
+
+
+def _check_width(lines: Sequence[str], layout: Layout) -> None:
+    """More numbers than titles, and never a decimal point, are numbers cut at their commas."""
+    last = max(layout.of_kind(Kind.NUMBER), default=0)
+    if (
+        not layout.has_header
+        or layout.dialect.separator != ","
+        or layout.names[last] != str(last + 1)
+    ):
+        return
+    rows = layout.dialect.split(lines[layout.first_row :][:200])
+    if not any("." in cell for k in layout.of_kind(Kind.NUMBER) for cell in column_of(rows, k)):
+        raise EdgeLstmError(
+            f"line {layout.first_row + 1} has more fields than the header, as if commas were both "
+            "separator and decimal mark; save it with another separator"
+        )

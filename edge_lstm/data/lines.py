@@ -5,25 +5,24 @@ from __future__ import annotations
 import codecs
 import gzip
 import io
+import json
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
-from edge_lstm.optional import optional_module
 from firmware_ref import EdgeLstmError
 
 MAX_LINE = 100_000  # characters
 CHUNK = 1 << 18
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "cp1252"]
 
 
-def _encoding(head: bytes) -> str:
-    if head.isascii() and b"\0" not in head[:4]:  # spares a live stream the import
-        return "utf_8"
-    charset_normalizer = optional_module("charset_normalizer", "reading text that is not ASCII")
-    whole_lines = head[: (head.rfind(b"\n") + 1) & ~1] or head
-    match = charset_normalizer.from_bytes(whole_lines, cp_isolation=_ENCODINGS, threshold=1).best()
-    return str(match.encoding) if match else "utf_8"
+def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
+    """A byte that is no part of valid UTF-8, such as the ° of an old logger."""
+    assert isinstance(error, UnicodeDecodeError)
+    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
+
+
+codecs.register_error("windows-1252", _as_windows_1252)
 
 
 class LineSplitter:
@@ -40,8 +39,8 @@ class LineSplitter:
 
     def feed(self, chunk: bytes, *, last: bool = False) -> list[str]:
         if self._decoder is None:
-            self.encoding = self.encoding or _encoding(chunk)
-            decoder = codecs.getincrementaldecoder(self.encoding)("replace")
+            self.encoding = self.encoding or json.detect_encoding(chunk.lstrip(b"\0"))
+            decoder = codecs.getincrementaldecoder(self.encoding)("windows-1252")
             self._decoder = io.IncrementalNewlineDecoder(decoder, translate=True)
         # Loggers that lose power leave NULs; joined files leave byte-order marks.
         text = self._decoder.decode(chunk, last).replace("\0", "").replace("\ufeff", "")

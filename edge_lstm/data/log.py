@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -11,12 +12,16 @@ from typing import Any
 import numpy as np
 
 from edge_lstm.data import frames, names, sequences
+from edge_lstm.data.cells import Kind
 from edge_lstm.data.columns import ColumnReader, Records, Request
+from edge_lstm.data.documents import document_lines, is_document
 from edge_lstm.data.lines import file_lines
-from edge_lstm.data.text import TextReader
+from edge_lstm.data.long_form import pivoted
+from edge_lstm.data.text import HEAD_LINES, TextReader
 from firmware_ref import EdgeLstmError
 
 PARQUET_SUFFIXES, EXCEL_SUFFIXES = (".parquet", ".pq"), (".xlsx", ".xlsm")
+_MOST_SUMMARIES = 10  # rows
 
 
 @dataclass(frozen=True)
@@ -34,25 +39,37 @@ def read_log(data: Any, request: Request) -> Log:
     if sequences.are_sequences(data):
         titles, records = sequences.read_sequences(data, request)
         return Log(titles, records, (), ("label", "sequence"))
-    columns, records = _read(data, request)
+    columns, records, notes = _read(data, request)
     if not len(records):
         raise EdgeLstmError("the data has no rows")
-    notes, titles = [], columns.names
-    if (above := columns.layout.first_row - columns.layout.has_header) > 0:
-        notes.append(f"passed over {above:,} other line(s) above the first row of data")
-    if columns.time:
+    titles, left_out = columns.names, {"counters or labels": columns.skipped}
+    if records.seconds is not None:
+        unit = f", in {columns.clock.counts.unit}" if columns.clock.counts.is_guess else ""
         notes.append(
-            "time from " + " and ".join(repr(columns.layout.names[k]) for k in columns.time)
+            f"time from {' and '.join(repr(columns.layout.names[k]) for k in columns.time)}{unit}"
         )
+        untimed = int(np.argmin(np.isnan(records.seconds[::-1])))
+        if 0 < untimed <= _MOST_SUMMARIES and not np.isnan(records.seconds[:-untimed]).any():
+            records = records[:-untimed]
+            notes.append(f"passed over {untimed} last row(s) without a time")
+    for column, unit in columns.numbers.units.items():
+        notes += [f"{columns.layout.names[column]!r} is in {unit}"] * (column in columns.values)
     if columns.sensor is not None:
-        titles, records = _pivoted(records, request.columns, titles[0])
+        titles, records, left_out["text"] = pivoted(records, columns)
         notes.append(f"long form, with rows at the times of {titles[0]!r}")
-    elif newest_first(records):
+        unused = set(columns.layout.of_kind(Kind.NUMBER)) - {*columns.values, *columns.time}
+        left_out["no part of the long form"] = [columns.layout.names[k] for k in sorted(unused)]
+    elif not request.columns:
+        titles, records, left_out["text or empty"] = _only_readings(records, columns)
+    if newest_first(records):
         records = records[::-1]
         notes.append("newest row first, so read from the end")
-    found = (None if k is None else columns.layout.names[k] for k in columns.texts)
-    log = Log(titles, records, tuple(notes), tuple(found)[: len(request.texts)])
-    return log if request.columns else _without_labels(log, columns.skipped)
+    if not request.columns:
+        notes += [
+            f"left out as {why}: {names.listed(which)}" for why, which in left_out.items() if which
+        ]
+    text_names = tuple(None if k is None else columns.layout.names[k] for k in columns.texts)
+    return Log(titles, records, tuple(notes), text_names)
 
 
 def newest_first(records: Records) -> bool:
@@ -62,53 +79,55 @@ def newest_first(records: Records) -> bool:
     return bool((steps < 0).sum() > max(2 * (steps > 0).sum(), 2))
 
 
-def _read(data: Any, request: Request) -> tuple[ColumnReader, Records]:
+def needs_reading_whole(path: Path, request: Request) -> bool:
+    """Whether a finished file cannot be taken line by line."""
+    if path.suffix.lower() in PARQUET_SUFFIXES + EXCEL_SUFFIXES:
+        return True
+    if sequences.is_ts_file(path) or is_document(path):
+        return True
+    lines = next(file_lines(path))[:HEAD_LINES]
+    with suppress(EdgeLstmError):  # the stream itself will say what is wrong
+        reader = TextReader(request, lambda *_: None, finished=True)
+        records = reader.feed(lines, last=True)
+        long_form = reader.columns is not None and reader.columns.sensor is not None
+        return long_form or (records is not None and newest_first(records))
+    return False
+
+
+def _read(data: Any, request: Request) -> tuple[ColumnReader, Records, list[str]]:
     if not isinstance(data, str | os.PathLike):
-        return (frames.read_frame if hasattr(data, "iloc") else frames.read_array)(data, request)
+        read = frames.read_frame if hasattr(data, "iloc") else frames.read_array
+        return *read(data, request), []
     path = Path(data)
     if path.suffix.lower() in PARQUET_SUFFIXES:
-        return frames.read_parquet(path, request)
+        return *frames.read_parquet(path, request), []
     blocks: Iterator[list[str]] = file_lines(path)
-    if path.suffix.lower() in EXCEL_SUFFIXES:
-        blocks = frames.sheet_lines(path)
+    if (is_sheet := path.suffix.lower() in EXCEL_SUFFIXES) or is_document(path):
+        blocks = frames.sheet_lines(path) if is_sheet else document_lines(path)
         request = replace(request, options=replace(request.options, separator="\t"))
-    reader = TextReader(request)
+    reader = TextReader(request, finished=True)
     parts = [*map(reader.feed, blocks), reader.feed([], last=True)]
     assert reader.columns is not None
-    return reader.columns, Records.joined([part for part in parts if part is not None])
+    notes = []
+    if reader.passed_over:
+        notes.append(f"passed over {reader.passed_over:,} line(s) that hold no reading")
+    if reader.unread_fields:
+        notes.append(f"left out as rare or late: {names.listed(reader.unread_fields)}")
+    return reader.columns, Records.joined([part for part in parts if part is not None]), notes
 
 
-def _pivoted(
-    records: Records, wanted: tuple[str, ...], value: str
-) -> tuple[tuple[str, ...], Records]:
-    """One column for each sensor. A row holds what each reported since the row before."""
-    assert records.seconds is not None
-    records = records[np.argsort(records.seconds, kind="stable")]
-    assert records.seconds is not None
-    *texts, sensor = records.texts
-    sensors = sorted(set(sensor[np.isfinite(records.values[:, 0])]))
-    if len(sensors) == 1 and wanted and names.matches(wanted[0], [value]):
-        return (value,), replace(records, texts=tuple(texts))
-    chosen = tuple(sensors[names.position_of(name, sensors)] for name in wanted) or tuple(sensors)
-    lead = replace(records, texts=tuple(texts))[sensor == chosen[0]]
-    assert lead.seconds is not None
-    values = np.repeat(lead.values, len(chosen), axis=1)
-    for column, name in enumerate(chosen[1:], 1):
-        own = sensor == name
-        latest = np.searchsorted(records.seconds[own], lead.seconds, side="right") - 1
-        fresh = np.diff(latest, prepend=-1) > 0
-        values[:, column] = np.where(fresh, records.values[own, 0][latest], np.nan)
-    return chosen, replace(lead, values=values)
-
-
-def _without_labels(log: Log, skipped: list[str]) -> Log:
-    """Where no columns were named, 0/1 columns are labels, unless there is nothing else."""
-    values = log.records.values
-    binary = ((values == 0) | (values == 1) | np.isnan(values)).all(axis=0)
-    keep = ~binary if not binary.all() else np.ones_like(binary)
-    left_out = [*skipped, *np.array(log.names)[~keep].tolist()]
-    note = [f"left out as counters or labels: {names.listed(left_out)}"] if left_out else []
-    kept = tuple(np.array(log.names)[keep].tolist())
-    return Log(
-        kept, replace(log.records, values=values[:, keep]), (*log.notes, *note), log.text_names
-    )
+def _only_readings(
+    records: Records, columns: ColumnReader
+) -> tuple[tuple[str, ...], Records, list[str]]:
+    """Without the columns that began empty and never held numbers; and the names of all such."""
+    layout, numbers = columns.layout, np.isfinite(records.values).sum(axis=0)
+    keep = [n > columns.text_cells.get(k, -1) for k, n in zip(columns.values, numbers, strict=True)]
+    kept = [k for k, chosen in zip(columns.values, keep, strict=True) if chosen]
+    if not kept:
+        raise EdgeLstmError(f"no column holds readings: {names.listed(layout.names)}")
+    unused = set(layout.of_kind(Kind.TEXT, Kind.EMPTY)) - {*kept, *columns.time, *columns.texts}
+    titled = [
+        k for k in sorted(unused) if layout.kinds[k] is Kind.TEXT or not layout.names[k].isdecimal()
+    ]
+    records = records if all(keep) else replace(records, values=records.values[:, keep])
+    return tuple(layout.names[k] for k in kept), records, [layout.names[k] for k in titled]

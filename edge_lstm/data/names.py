@@ -9,10 +9,11 @@ from collections.abc import Sequence
 from firmware_ref import EdgeLstmError
 
 TIME = re.compile(
-    r"(^|[\W_])(date|time|datetime|timestamp|ts|epoch|elapsed|millis|uptime|unixtime|zeit|datum)"
-    r"([\W_]|$)|^(seconds|secs?|last_changed|last_updated)$",
+    r"(^|[\W_])(date|time|datetime|timestamp|ts|epoch|elapsed|millis|micros|uptime|unixtime|zeit"
+    r"|datum)([\W_]|$)|^(seconds|secs?|last_changed|last_updated|last_seen)$",
     re.IGNORECASE,
 )
+DATE = re.compile(r"date|datum|fecha|yymmdd", re.IGNORECASE)
 COUNTER = re.compile(
     r"(#|no\.?|nr\.?|id|idx|index|row|row[_ ]?id|record|sample|seq|step|unnamed.*)", re.IGNORECASE
 )
@@ -25,10 +26,11 @@ SEQUENCE = re.compile(
     re.IGNORECASE,
 )
 SENSOR = re.compile(
-    r"(entity|sensor|device|station|node|channel|metric|variable|series|tag|topic|parameter|name)"
-    r"([_ ]?(id|name))?",
+    r"(entity|sensor|device|station|node|channel|metric|variable|series|tag|topic|parameter|name"
+    r"|_field)([_ ]?(id|name))?",
     re.IGNORECASE,
 )
+VALUE = re.compile(r"_?value|state|reading", re.IGNORECASE)  # a title that names no quantity
 
 
 def folded(name: str) -> str:

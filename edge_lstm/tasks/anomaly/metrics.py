@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from edge_lstm.data.clock import proved_order, stamps
-from edge_lstm.data.layout import sniff_separator, split_rows
 from edge_lstm.data.lines import file_lines
+from edge_lstm.data.rows import sniff_separator, split_rows
 from firmware_ref import EdgeLstmError
 from firmware_ref.ir.graph import Array
 

@@ -40,6 +40,24 @@ def dated(pattern):
     return csv(date_format=pattern)
 
 
+def apart(**patterns):
+    parts = {title: FRAME["time"].dt.strftime(pattern) for title, pattern in patterns.items()}
+    return csv(pd.DataFrame(parts).join(FRAME[["temp", "pressure"]]))
+
+
+def each(line):
+    rows = FRAME.assign(seconds=SECONDS).to_dict("records")
+    return "".join(line.format(**row) + "\n" for row in rows)
+
+
+RULER = "-----------,------\n"
+INFLUX = FRAME.melt("time", var_name="_field", value_name="_value").pipe(
+    lambda long: pd.DataFrame({
+        "": "", "result": "", "table": long.index // 300, "_start": "2024-01-05T00:00:00Z",
+        "_stop": "2024-02-01T00:00:00Z", "_time": long["time"], "_value": long["_value"],
+        "_field": long["_field"], "_measurement": "air", "room": "shed",
+    })
+)  # fmt: skip
 SAVINGS = {
     "clean": CLEAN,
     "semicolons and decimal commas": csv(sep=";", decimal=","),
@@ -88,6 +106,38 @@ SAVINGS = {
     "epoch seconds": timed(SECONDS.astype(int)),
     "epoch milliseconds": timed(SECONDS.astype(int) * 1000),
     "json lines": FRAME.to_json(orient="records", lines=True, date_format="iso"),
+    "units in cells": csv(
+        FRAME.assign(
+            temp=FRAME["temp"].map("{} °C".format), pressure=FRAME["pressure"].map("{}Pa".format)
+        )
+    ),
+    "two-column metadata between rulers": f"{RULER}version, 3.1\n{RULER}count, 300\n"
+    f"altitude, 12\n{RULER}{CLEAN}",
+    "statistics above the header": "Made:,5/9/2025 1:00:00 PM\n\n,12.1,7.01\n"
+    f"SPREAD:,1.4,0.02\n{CLEAN}",
+    "summary below": f"{CLEAN}\nMean,20.1,101325\nMax,25,101400\nStopped, battery 3.1 V\n",
+    "a second table below": f"{CLEAN}\nEvent,Count\nreset,2\nlow battery,0\n",
+    "aligned with spaces": FRAME.to_string(index=False),
+    "row names without a title": csv(FRAME.set_axis(range(1, 301)), index=True)[1:],
+    "year first, in two digits": dated("%y/%m/%d %H:%M:%S"),
+    "year first with dots": dated("%Y.%m.%d %H:%M"),
+    "one number of digits": dated("%Y%m%d%H%M%S"),
+    "digits to the hour": dated("%Y%m%d%H"),
+    "date and time as digits": apart(date="%Y%m%d", time="%H%M%S"),
+    "digits without padding": apart(date="%Y%m%d", time="%-H%M").replace(",000,", ",0,"),
+    "digits and a clock": apart(day="%Y%m%d", time="%H:%M"),
+    "a date and an hour": apart(day="%Y-%m-%d", hour="%-H"),
+    "a dotted date and a clock": apart(date="%d.%m.%y", time="%H:%M:%S"),
+    "a column for each part": apart(Year="%Y", Month="%-m", Day="%-d", Hour="%-H", Minute="%-M"),
+    "day of the year": apart(year="%Y", doy="%-j", hhmm="%H%M"),
+    "serial dates": timed((SECONDS / 86400 + 25569).round(6)),
+    "labelled": each("{time} -> temp:{temp},pressure:{pressure}"),
+    "labelled in prose": each("[{time}] Temp = {temp} *C  Pressure: {pressure} Pa"),
+    "one label to a line": each("{time} temp: {temp}\n{time} pressure: {pressure}\n"),
+    "a serial monitor's prefix": "2024-01-04 23:00:00 -> temp,pressure\n"
+    + each("{time} -> {temp},{pressure}"),
+    "influx line protocol": each("air temp={temp},pressure={pressure} {seconds:.0f}000000000"),
+    "influx export": "#group,false,false,true\n#datatype,string,long\n" + csv(INFLUX),
     "long form": csv(
         FRAME.melt("time", var_name="entity_id", value_name="state")[["entity_id", "state", "time"]]
     ),

@@ -1,0 +1,81 @@
+"""The lines of a table whose layout is known, to records."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cache
+
+import numpy as np
+
+from edge_lstm.data.cells import Kind, kind_of
+from edge_lstm.data.columns import SAMPLE_ROWS, Block, ColumnReader, Request
+from edge_lstm.data.header import named, titles_of
+from edge_lstm.data.layout import Layout
+from edge_lstm.data.lines import MAX_LINE
+from edge_lstm.data.rows import column_of, is_comment, is_ruler, summary_rows
+
+
+class Table:
+    """`head` is the lines that the layout was found in."""
+
+    def __init__(self, layout: Layout, head: Sequence[str], request: Request) -> None:
+        self._layout, self.named = layout, layout.has_header
+        self._preamble = {line.strip() for line in head[: layout.first_row]}
+        lines = head[layout.first_row :][:SAMPLE_ROWS]
+        first = layout.of_kind(Kind.NUMBER, Kind.DATE)[0]
+        rows = [
+            row
+            for row in layout.dialect.split(lines)
+            if len(row) > first and kind_of(row[first][:40]) is not Kind.TEXT
+        ]
+        self.columns = ColumnReader(layout, cache(lambda k: column_of(rows, k)), request)
+        filled = [k for k in self.columns.values if layout.kinds[k] is not Kind.EMPTY]
+        self._fewest_cells = len(layout.names) if layout.dialect.prefixed else max([0, *filled]) + 1
+
+    def is_header(self, line: str, wanted: Sequence[str]) -> bool:
+        """Whether the line starts another table: it names the inputs, or other columns of this."""
+        titles = titles_of(line[:MAX_LINE], self._layout.kinds, self._layout.dialect)
+        if any(kind_of(title) in (Kind.NUMBER, Kind.DATE) for title in titles):
+            return False
+        return named(wanted, titles) == len(wanted) or named(self._layout.names, titles) > 1
+
+    def is_remark(self, line: str) -> bool:
+        (row,) = self._layout.dialect.split([line[:MAX_LINE]])
+        words = row[: len(row) - self._layout.dialect.prefixed]
+        alone = len(self._layout.names) > 1 and not any(words[1:])
+        return alone and kind_of("".join(words)) is Kind.TEXT
+
+    def repeats_preamble(self, line: str) -> bool:
+        return line.strip() in self._preamble
+
+    def read(self, lines: Sequence[str]) -> Block:
+        rows, width = self._layout.dialect.split(lines), len(self._layout.names)
+        odd = {k for k, row in enumerate(rows) if len(row) != width or row[0][:1] in "#/-"}
+        if max(map(len, lines), default=0) > MAX_LINE:
+            odd |= {k for k, line in enumerate(lines) if len(line) > MAX_LINE}
+        faults: dict[int, str] = {}
+        skipped = set()
+        for k in odd:
+            row = rows[k]
+            if len(lines[k]) > MAX_LINE:
+                faults[k] = f"it is past the limit of {MAX_LINE:,} characters"
+            elif len(row) == width and row[0][:1] == "-" and row[0][-1].isdigit():
+                continue
+            elif is_comment(lines[k]) or is_ruler(lines[k]) or _is_blank(row, width):
+                skipped.add(k)
+            elif any(map(str.strip, row[width:])) or len(row) < self._fewest_cells:
+                faults[k] = f"{len(row)} field(s) where {width} were expected"
+            rows[k] = [""] * width if k in skipped or k in faults else [*row, *[""] * width][:width]
+        if width > 1 and self._layout.kinds[0] is not Kind.TEXT and not self._reads_first_column:
+            faults |= dict.fromkeys(summary_rows([row[0] for row in rows]), "it is a summary")
+        records, unreadable = self.columns.read(lambda k: [row[k] for row in rows])
+        return Block.of(records, np.arange(len(lines)), unreadable | faults, skipped)
+
+    @property
+    def _reads_first_column(self) -> bool:
+        return 0 in self.columns.values or 0 in self.columns.time
+
+
+def _is_blank(row: Sequence[str], width: int) -> bool:
+    """A single column's empty cell, which is written as "", is a missing reading instead."""
+    return not (any(map(str.strip, row)) or len(row) == width == 1)
