@@ -19,6 +19,7 @@ Column: TypeAlias = Sequence[Any] | Array
 MISSING = frozenset(
     {"", "-", "--", "---", "?", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "none"}
     | {"nil", "missing", "unavailable", "unknown", "inf", "+inf", "-inf"}
+    | {"#div/0!", "#value!", "#num!", "ovf"}  # a spreadsheet's errors, and Arduino's overflow
 )
 _SWITCHES = {"on": 1.0, "off": 0.0, "true": 1.0, "false": 0.0, "open": 1.0, "closed": 0.0}
 _GROUPING = str.maketrans({"\N{MINUS SIGN}": "-"} | dict.fromkeys("'\xa0\u202f ", ""))

@@ -2,25 +2,30 @@
 
 from __future__ import annotations
 
+import codecs
 import json
+import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from firmware_ref import EdgeLstmError
 
 MAX_DOCUMENT_BYTES = 256 << 20
+_OPENING = re.compile(rb"[\[{\s]+$|\[[\[\s]*\{|\{.*\[\s*$")
 
 
 def is_document(path: Path) -> bool:
     """As against one message to a line."""
-    if path.suffix.lower() != ".json" or not path.is_file():
+    if not path.is_file():  # a pipe can be read only once
         return False
-    with path.open("rb") as file:
-        lines = file.read(1 << 16).strip().splitlines()
-    if len(lines) == 1:
-        return b"[" in lines[0]
-    return bool(lines) and not all(line.rstrip().endswith((b"}", b"]")) for line in lines[1:2])
+    with suppress(OSError), path.open("rb") as file:
+        first, _, rest = file.read(1 << 16).removeprefix(codecs.BOM_UTF8).strip().partition(b"\n")
+        if not rest:
+            return first.startswith((b"{", b"[")) and b"[" in first
+        return bool(_OPENING.match(first)) and not first.rstrip().endswith((b"}", b"]"))
+    return False
 
 
 def document_lines(path: Path) -> Iterator[list[str]]:

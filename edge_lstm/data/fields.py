@@ -52,7 +52,7 @@ def fields_of(line: str) -> Fields | None:
 def _json_fields(text: str) -> Fields | None:
     fields: Fields = {}
     try:
-        _flatten(_DECODER.decode(text.rstrip(", ")), "", fields)
+        _flatten(_DECODER.decode(text.rstrip(", ]")), "", fields)
     except (ValueError, RecursionError):
         return None
     return fields

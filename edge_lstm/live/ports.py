@@ -54,10 +54,12 @@ def serial_lines(device: str, baud: int, tally: Tally) -> Iterator[list[str]]:
 
 
 def _whole_lines(port: Any, tally: Tally, *, midway: bool) -> Iterator[list[str]]:
-    splitter = LineSplitter("utf_8")
+    splitter, first = LineSplitter("utf_8"), True
     while True:
         lines = splitter.feed(port.read(port.in_waiting or 1))
-        if midway and lines:
+        # An adapter may hold the tail of a line past the silence, but no reading starts so.
+        if first and lines and (midway or lines[0].startswith((".", ","))):
             tally.pass_over(repr(lines.pop(0)[:40]), "it was under way as the port opened")
-            midway = False
+            first = False
+        first = first and not lines
         yield lines

@@ -91,7 +91,8 @@ def request_for(
     if sequence := task_named(model.task).sequence_column(model):
         texts.append(sequence)
     columns = tuple(targets.get(name, name) for name in model.inputs)
-    return Request(columns, tuple(texts), options_for(model, options), keep_stamps=True)
+    keys = (key,) if key else ()
+    return Request(columns, tuple(texts), options_for(model, options), keep_stamps=True, keys=keys)
 
 
 class LineParser:

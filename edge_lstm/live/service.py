@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from edge_lstm.data.lines import file_lines
+from edge_lstm.data.log import needs_reading_whole
 from edge_lstm.data.options import ReadOptions
 from edge_lstm.live import sources
 from edge_lstm.live.formats import Formatter
@@ -118,7 +119,7 @@ def _source(model: Model, service: Service, signals: StopSignals, tally: Tally) 
         from edge_lstm.live.follow import FollowedSource
 
         return FollowedSource(path, parser, tally)
-    if path.is_file() and sources.needs_reading_whole(path, request):
+    if path.is_file() and needs_reading_whole(path, request):
         return sources.WholeFileSource(path, request, keyed=keyed)
     return sources.LineSource(file_lines(path), parser)
 

@@ -8,10 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from edge_lstm.data import log, sequences
+from edge_lstm.data import log
 from edge_lstm.data.columns import Request
-from edge_lstm.data.lines import file_lines
-from edge_lstm.data.text import TextReader
 from edge_lstm.live.readings import LineParser, Readings
 from edge_lstm.live.signals import Interrupted
 
@@ -78,13 +76,3 @@ class WholeFileSource(Source):
         records = log.read_log(self._path, self._request).records
         for start in range(0, len(records), _BLOCK_ROWS):
             yield [Readings.of(records[start : start + _BLOCK_ROWS], keyed=self._keyed)]
-
-
-def needs_reading_whole(path: Path, request: Request) -> bool:
-    binary = path.suffix.lower() in log.PARQUET_SUFFIXES + log.EXCEL_SUFFIXES
-    if binary or sequences.is_ts_file(path):
-        return True
-    reader = TextReader(request, lambda *_: None)
-    records = reader.feed(next(file_lines(path))[:2000])
-    long_form = reader.columns is not None and reader.columns.sensor is not None
-    return long_form or (records is not None and log.newest_first(records))

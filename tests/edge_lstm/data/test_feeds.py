@@ -12,6 +12,7 @@ import edge_lstm
 from edge_lstm.data.columns import Records, Request
 from edge_lstm.data.text import TextReader
 from tests.edge_lstm.data.test_files import FRAME, SAVINGS, SECONDS, VALUES, WANTED, each
+from tests.edge_lstm.live.rigs import Running, terminal
 
 TEMPS = FRAME["temp"][:12].tolist()
 BARE = [str(temp) for temp in TEMPS]
@@ -165,6 +166,16 @@ def test_keys_stay_as_they_are_written(model_file):
     _, results, _ = stream(model_file, ["id,temp", "1,20", "1.0,20", "01,20"], "--key", "id")
     assert [result["id"] for result in results] == ["1", "1.0", "01"]
     assert results[0]["forecast"] == results[1]["forecast"]
+
+
+def test_half_a_line_as_a_port_opens_is_passed_over(forecaster, model_file, tmp_path):
+    with (
+        terminal(link := tmp_path / "port") as send,
+        Running(model_file, link, "--baud", 9600) as live,
+    ):
+        live.wait_to_say(f"reading {link}")
+        send("\r\n".join([".5", "Ready", *BARE, ""]))
+        assert live.wait_for(12) == forecaster.stream().run(TEMPS)[:, 0].tolist()
 
 
 def test_a_row_counter_does_not_reset_a_classifier(tmp_path):
