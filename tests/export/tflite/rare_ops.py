@@ -1,14 +1,28 @@
 """A graph with each op in the shapes and formats that today's tasks happen not to use."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from edge_lstm.quantize.rounding import integer_graph
+from edge_lstm.quantize.rounding import round_constant, round_dense
 from firmware_ref.cells import NARROW
 from firmware_ref.ir import ops
 from firmware_ref.ir.graph import FLOAT, GATE, UNIT, Format, Graph, State
+from firmware_ref.ir.op import Op
 from tests.random_models import f32
 
 WIDTH = 6
+
+
+def in_integers(graph):
+    new = {}
+    for value in graph.values:
+        arrays = round_dense(value) if value.op == Op.DENSE else value.arrays
+        if value.op == Op.CONSTANT and value.format.fixed:
+            arrays = {"values": round_constant(arrays["values"], value.format)}
+        new[value] = replace(value, inputs=tuple(map(new.get, value.inputs)), arrays=arrays)
+    states = tuple(State(new[state.before], new[state.after]) for state in graph.states)
+    return Graph(new[graph.readings], new[graph.result], states, integer=True)
 
 
 def rare_ops(precision, steps=400):
@@ -68,4 +82,4 @@ def rare_ops(precision, steps=400):
     values = rng.integers(-32768, 32768, (steps, 2 * WIDTH))
     corners = rng.choice([-32768, -32767, -1, 0, 1, 32767], values.shape)
     mixed = f32(np.where(rng.random(values.shape) < 0.5, values, corners))
-    return integer_graph(graph) if precision == "int8" else graph, mixed
+    return in_integers(graph) if precision == "int8" else graph, mixed
