@@ -9,6 +9,7 @@ ALL = (
     "faults",
     "gpu",
     "arm",
+    "rp2040",
     "prices",
     "imports",
     "forecasts",
