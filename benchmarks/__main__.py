@@ -10,7 +10,7 @@ ALL = (
     "gpu",
     "arm",
     "rp2040",
-    "prices",
+    "costs",
     "imports",
     "forecasts",
     "textbook",

@@ -18,6 +18,7 @@ def boards() -> None:
 
     rows = [[b.name, b.core.name, b.core.isa, size(b.flash), size(b.ram), b.tested] for b in BOARDS]
     print_table([["board", "core", "kernel", "flash", "RAM", "tested"], *rows], text_columns=6)
+    print("Flash and RAM are what the SDK's defaults leave for a program, yours included.")
     print("None has been tested on a physical board.")
 
 

@@ -26,6 +26,9 @@ def export(
     name: Annotated[
         str | None, Option(help="Of the files and C functions. [default: the model file's]")
     ] = None,
+    portable: Annotated[
+        bool, Option("--portable", help="Plain C alone: slower, and the shortest to review.")
+    ] = False,
     data: Annotated[
         Path | None,
         Option("--data", metavar="DATA", help="Import MODEL first, with these readings."),
@@ -62,7 +65,9 @@ def export(
         )
     else:
         loaded = edge_lstm.load(model)
-    done = edge_lstm.export(loaded, format, output, precision=precision, board=board, name=name)
+    done = edge_lstm.export(
+        loaded, format, output, precision=precision, board=board, name=name, portable=portable
+    )
     listed = {
         path: size for path, size in done.files.items() if not path.is_relative_to(output / RUNTIME)
     }

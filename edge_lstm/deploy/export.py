@@ -24,10 +24,13 @@ def export(
     precision: str = "int8",
     board: str | None = None,
     name: str | None = None,
+    portable: bool = False,
 ) -> Export:
     """Writes `name`.c and .h, .onnx or .tflite into `folder`, with a board's package around it."""
     if format not in TARGETS:
         raise EdgeLstmError(f"no format is called {format!r}; choose from {', '.join(TARGETS)}")
+    if portable and format != "c":
+        raise EdgeLstmError("only a C export has a portable variant")
     target, graph, done = board_named(board) if board else None, model.graph(precision), Export()
     if not name:
         name, usual = name_in(Path(folder), model.name), identifier_from(model.name)
@@ -38,7 +41,7 @@ def export(
     if graph.integer and (warning := over_budget(model)):
         done.notes.append(warning)
 
-    contents = TARGETS[format](Order(model, name, target, reference), done)
+    contents = TARGETS[format](Order(model, name, target, reference, portable), done)
     if (header := f"{name}.h") in contents:
         contents[header] += f"/* {origin_note(model.name)} */\n".encode()
     paths = {Path(folder) / file: content for file, content in contents.items()}

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeAlias
 
-from edge_lstm.deploy.verification import Reference, overflow
+from edge_lstm.deploy.verification import Reference
 from edge_lstm_export.boards.catalog import Board
 from edge_lstm_export.c.toolchain import MissingToolError
 from firmware_ref import EdgeLstmError, Model
@@ -49,13 +49,14 @@ class Order:
     name: str  # of the files and of C identifiers
     board: Board | None
     reference: Reference  # holds the graph, in the chosen precision
+    portable: bool = False  # C with no variant for an instruction set
 
     @property
     def graph(self) -> Graph:
         return self.reference.graph
 
     def refuse_if_too_big(self, flash: int, ram: int) -> None:
-        if self.board and (problem := overflow(self.board, flash, ram)):
+        if self.board and (problem := self.board.overflow(flash, ram)):
             raise EdgeLstmError(
                 f"{problem}; train with a smaller --hidden, or use `edge-lstm search`"
             )

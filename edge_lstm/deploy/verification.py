@@ -12,14 +12,16 @@ from typing import Any
 import numpy as np
 
 from edge_lstm.data.options import ReadOptions
-from edge_lstm.data.series import Series
+from edge_lstm.data.series import Series, cadence_of
+from edge_lstm.data.timeline import LONG_GAP
 from edge_lstm.engines import ENGINES, open_stream
 from edge_lstm.engines.native import NativeStream
 from edge_lstm.evaluate import synthetic
 from edge_lstm_export.boards.catalog import Board, board_named
 from edge_lstm_export.boards.emulation import Emulated
-from edge_lstm_export.c.harness import COUNTED, WARM_UP, Run
-from edge_lstm_export.c.source import Source, generate
+from edge_lstm_export.c.harness import COUNTED, WARM_UP, Harness, Run
+from edge_lstm_export.c.isa import PORTABLE, WORKSTATION
+from edge_lstm_export.c.source import Sampling, Source, generate, integer_ends
 from edge_lstm_export.c.toolchain import MissingToolError, runnable_instruction_sets
 from firmware_ref import EdgeLstmError, Model, Stream
 from firmware_ref.ir.graph import Array, Graph
@@ -47,14 +49,15 @@ class Reference:
     readings: Array
     results: Array
     states: dict[str, Array]
+    integers: Sequence[Array]  # what the C's integer entry takes and gives, if it has one
 
     @classmethod
     def of(cls, graph: Graph, readings: Array) -> Reference:
-        watched = [graph.result, *(state.after for state in graph.states)]
-        results, *states = NumpyStream(graph).watch(readings, watched)
-        return cls(
-            graph, readings, results, {s.name: a for s, a in zip(graph.states, states, strict=True)}
-        )
+        names = [state.name for state in graph.states]
+        watched = [graph.result, *(state.after for state in graph.states), *integer_ends(graph)]
+        results, *others = NumpyStream(graph).watch(readings, watched)
+        states = dict(zip(names, others[: len(names)], strict=True))
+        return cls(graph, readings, results, states, integers=others[len(names) :])
 
     def differences(self, results: Array, states: dict[str, Array]) -> int:
         """How many values differ: at all in int8, or by more than rounding in float32.
@@ -88,12 +91,36 @@ class Reference:
     def in_run(self, run: Run) -> int:
         return self.differences(run.results, run.states) + bool(run.self_test)
 
+    def in_integer_entry(self, harness: Harness) -> int:
+        if not self.integers:
+            return 0
+        features, outputs = self.integers
+        return int((harness.run_integers(features) != outputs).sum())
 
-def c_source(model: Model, name: str, precision: str, board: Board | None = None) -> Source:
-    graph, test = model.graph(precision), synthetic.plausible_readings(model, SELF_TEST_STEPS)
-    if board is None:
-        return generate(graph, name, test_readings=test)
-    return generate(graph, name, board.core.instruction_sets, test)
+    def in_harness(self, harness: Harness) -> int:
+        return self.in_run(harness.run(self.readings)) + self.in_integer_entry(harness)
+
+
+def c_source(
+    model: Model, name: str, precision: str, board: Board | None = None, *, portable: bool = False
+) -> Source:
+    cadence = cadence_of(model)
+    sampling = Sampling(
+        period=float(cadence.period),
+        warm_up=model.training.warm_up,
+        # With no clock, only the caller can say that a row is missing.
+        fills_gaps=cadence.fill or not cadence.period,
+        reset_after=LONG_GAP,
+    )
+    instruction_sets = board.core.instruction_sets if board else WORKSTATION
+    return generate(
+        model.graph(precision),
+        name,
+        [PORTABLE] if portable else instruction_sets,
+        synthetic.plausible_readings(model, SELF_TEST_STEPS),
+        sampling=sampling,
+        cells=model.graph("float32").cells,
+    )
 
 
 def on_board(
@@ -104,7 +131,7 @@ def on_board(
         emulated = Emulated.build(source, board, Path(folder))
         run = emulated.harness.run(reference.readings)
         report = {
-            "differences": reference.in_run(run),
+            "differences": reference.in_run(run) + reference.in_integer_entry(emulated.harness),
             "flash_bytes": emulated.flash_bytes(),
             "ram_bytes": source.state_bytes + run.stack_bytes,
             "stack_bytes": run.stack_bytes,
@@ -113,13 +140,6 @@ def on_board(
     return report | dict(
         zip(("instructions_per_step", "integer_instructions_per_step"), counts, strict=False)
     )
-
-
-def overflow(board: Board, flash: int, ram: int) -> str | None:
-    for what, needed, limit in (("flash", flash, board.flash), ("RAM", ram, board.ram)):
-        if limit and needed > limit:
-            return f"the model needs {needed:,} bytes of {what}, but {board.name} has {limit:,}"
-    return None
 
 
 def verify(
@@ -132,7 +152,7 @@ def verify(
     if board:
         target, calm = board_named(board), synthetic.plausible_readings(model, WARM_UP + COUNTED)
         found = on_board(c_source(model, "model", "int8", target), target, reference, calm)
-        fits = not overflow(target, found["flash_bytes"], found["ram_bytes"])
+        fits = not target.overflow(found["flash_bytes"], found["ram_bytes"])
         facts = {"board": target.name, "core": target.core.name, "fits": fits}
         return {"identical": not found["differences"], **report, **facts, **found}
 

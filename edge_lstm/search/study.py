@@ -214,7 +214,7 @@ class Search:
         self, trial: Any, settings: Settings, model: Model | None, curve: list[float]
     ) -> None:
         # Recovery may have widened the hidden state, so the cost is taken again.
-        cost = self._limits.predicted(model.graph()) if model else None
+        cost = self._limits.cost(model) if model else None
         if (
             model
             and cost

@@ -2,43 +2,26 @@ import json
 import re
 import shutil
 import subprocess
+from dataclasses import astuple
 from pathlib import Path
 
 import pytest
 
 import edge_lstm
-from edge_lstm.deploy.verification import Reference, c_source, on_board
+from edge_lstm.deploy.verification import c_source
 from edge_lstm_export.boards.catalog import board_named
 from edge_lstm_export.boards.emulation import Emulated
-from edge_lstm_export.boards.footprint import predicted_footprint
+from edge_lstm_export.boards.footprint import upper_bound
+from edge_lstm_export.boards.packages import stack_advice
 from edge_lstm_export.c.source import generate
 from firmware_ref.cells import CELLS
+from tests.export.any_model import any_model
+from tests.export.emulated import differences, ready
 from tests.random_models import TASKS, calm_readings, edge_cases, hostile_readings, random_model
 from tests.tools import STRICT, missing, need, run
 
 CORES = ["cortex-m0", "cortex-m4", "cortex-m55", "cortex-a7", "cortex-a53", "cortex-a76"]
-OTHERS = ["cortex-m3", "cortex-m7", "cortex-m33", "pi-zero", "pi4", "risc-v"]
-
-
-def ready(name):
-    board = board_named(name)
-    need(board.core.compiler.command, board.core.emulator.command)
-    return board
-
-
-def differences(name, graph, readings, folder, *flags):
-    board = ready(name)
-    source = generate(graph, "m", board.core.instruction_sets, readings[:3])
-    emulated = Emulated.build(source, board, folder, "-Wall", "-Wextra", "-Werror", *flags)
-    guard = board.core.instruction_sets[0].guard
-    run(
-        emulated.compiler,
-        *board.core.flags,
-        "-E",
-        "-",
-        input=f"#if !({guard})\n#error it fell back\n#endif\n",
-    )
-    return Reference.of(graph, readings).in_run(emulated.harness.run(readings))
+OTHERS = ["cortex-m3", "cortex-m7", "cortex-m33", "pi-zero", "pi4", "esp32-c3"]
 
 
 @pytest.mark.parametrize("board", CORES)
@@ -86,17 +69,51 @@ def test_verify_and_export_state_the_same_sizes(cli, tmp_path):
     )
 
 
-@pytest.mark.parametrize("board", ["cortex-m4", "cortex-m0"])
 @pytest.mark.parametrize(
-    ("cell", "hidden"), [("lstm", 24), ("gru", 28), ("rnn", 48), ("cifg", 40), ("peephole", 20)]
+    ("board", "seed"),
+    [
+        *((name, seed) for name in ("cortex-m0", "cortex-m4") for seed in range(100, 106)),
+        *((name, seed) for name in ("cortex-m55", "esp32-c3") for seed in range(106, 109)),
+        *((name, 109) for name in ("cortex-m3", "cortex-a7", "cortex-a53", "cortex-a76")),
+    ],
 )
-def test_predicted_flash_is_never_under_and_within_a_tenth(board, cell, hidden):
-    board, model = ready(board), random_model(1, hidden, cell=cell, season=hidden % 8 * 6, seed=77)
+def test_the_bounds_on_cost_are_never_under_nor_far_over(board, seed, tmp_path):
+    board, model = ready(board), any_model(seed)
+    source, readings = c_source(model, "m", "int8", board), calm_readings(80, len(model.inputs))
+    compiled = Emulated.build(source, board, tmp_path).cost(readings)
+    bound = upper_bound(source, board.core)
+    assert all(real <= most for real, most in zip(astuple(compiled), astuple(bound), strict=True))
+    assert bound.flash < 2 * compiled.flash
+    assert bound.instructions < 4 * compiled.instructions
+
+
+@pytest.mark.parametrize("board", ["cortex-m0", "cortex-m4", "cortex-m55", "esp32-c3"])
+@pytest.mark.parametrize("task", TASKS)
+def test_the_stated_stack_holds_in_a_debug_build(board, task, tmp_path):
+    board, model = ready(board), TASKS[task]("lstm")
     source = c_source(model, "m", "int8", board)
-    compiled = on_board(source, board, Reference.of(model.graph(), calm_readings(80)))
-    flash, ram = predicted_footprint(source, board.core)
-    assert compiled["flash_bytes"] <= flash <= 1.1 * compiled["flash_bytes"]
-    assert compiled["ram_bytes"] <= ram
+    emulated = Emulated.build(source, board, tmp_path, "-O0")
+    found = emulated.harness.run(calm_readings(3, len(model.inputs)))
+    assert source.stack.step / 2 < found.stack_bytes <= source.stack.step
+    assert found.stack_bytes < found.self_test_stack_bytes <= source.stack.self_test
+
+
+def test_the_export_says_which_sdks_need_more_stack():
+    def advice(model):
+        return stack_advice(c_source(model, "m", "int8", board_named("pico")).stack)
+
+    assert " set " not in advice(random_model(1, 4, cell="rnn"))
+    assert re.search(r"Zephyr.*Pico.*ESP-IDF.* to \d+", advice(random_model(1, 4, season=2000)))
+
+
+def test_a_teensy_must_hold_the_constants_in_ram():
+    assert "bytes of RAM" in board_named("teensy4").overflow(flash=600_000, ram=1000)
+
+
+def test_the_platformio_manifest_allows_any_framework(tmp_path):
+    edge_lstm.export(random_model(1, 2), "c", tmp_path, board="bluepill")
+    manifest = json.loads((tmp_path / "library.json").read_text())
+    assert manifest["frameworks"] == manifest["platforms"] == "*"
 
 
 def test_a_model_too_big_for_the_board_is_refused(cli, tmp_path):
@@ -114,18 +131,18 @@ def test_a_missing_tool_gives_the_line_that_installs_it(cli, model_file, monkeyp
     assert "sudo apt install gcc-arm-none-eabi" in said
 
 
-def test_two_models_link_through_cmake(tmp_path):
-    for name, cell in (("oil", "lstm"), ("pump", "gru")):
+def test_two_models_link_through_cmake_though_it_reserves_the_name_of_one(tmp_path):
+    for name, cell in (("oil", "lstm"), ("all", "gru")):
         edge_lstm.export(
-            random_model(cell=cell), "c", tmp_path / "models", board="cortex-m4", name=name
+            random_model(1, 4, cell=cell), "c", tmp_path / "models", board="cortex-m4", name=name
         )
     (tmp_path / "main.cpp").write_text(
-        '#include "oil.h"\n#include "pump.h"\nint main() '
-        "{ return oil_self_test() + pump_self_test(); }"
+        '#include "oil.h"\n#include "all.h"\nint main() '
+        "{ return oil_self_test() + all_self_test(); }"
     )
     (tmp_path / "CMakeLists.txt").write_text(
         "cmake_minimum_required(VERSION 3.13)\nproject(app C CXX)\nadd_subdirectory(models)\n"
-        "add_executable(app main.cpp)\ntarget_link_libraries(app oil pump)\n"
+        "add_executable(app main.cpp)\ntarget_link_libraries(app oil edge_lstm::all)\n"
     )
     cross = [
         "-DCMAKE_SYSTEM_NAME=Generic",

@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import edge_lstm
+from edge_lstm.deploy.verification import c_source
 from edge_lstm_export.c.memory import literal
 from edge_lstm_export.names import identifier_from
 from firmware_ref import EdgeLstmError
@@ -37,7 +38,8 @@ def test_the_object_needs_no_heap_no_libm_and_no_mutable_global(tmp_path):
     }
     assert set(symbols.values()) <= set("TtrU")
     assert {n for n, kind in symbols.items() if kind == "T"} == {
-        f"a_{n}" for n in ("reset", "step", "run", "step_int", "self_test")
+        f"a_{n}"
+        for n in ("reset", "step", "run", "step_int", "self_test", "skip", "save", "restore")
     }
 
 
@@ -67,7 +69,7 @@ def test_an_unsafe_name_is_refused_and_the_suggestion_works(name, tmp_path):
     assert edge_lstm.export(random_model(1, 2), "c", tmp_path, name=identifier_from(name)).checks
 
 
-@pytest.mark.parametrize("name", ["s", "v", "test", "core", "int"])
+@pytest.mark.parametrize("name", ["s", "v", "test", "core", "int", "saved", "next", "layer1"])
 def test_a_name_cannot_collide_with_the_generated_code(name, tmp_path):
     from tests.random_models import random_detector
 
@@ -82,11 +84,11 @@ def test_a_file_of_the_users_is_not_overwritten(tmp_path):
 
 
 def test_an_export_that_differs_is_not_written(tmp_path, monkeypatch):
-    from edge_lstm_export.tflite.graph import write_tflite
-
+    other = random_model(1, 2, seed=1)
     monkeypatch.setattr(
-        "edge_lstm.deploy.export.write_tflite", lambda _: write_tflite(random_model(seed=1).graph())
+        "edge_lstm.deploy.targets.c.c_source",
+        lambda _, *rest, **options: c_source(other, *rest, **options),
     )
     with pytest.raises(EdgeLstmError, match="differ from the reference"):
-        edge_lstm.export(random_model(), "tflite", tmp_path)
+        edge_lstm.export(random_model(1, 2), "c", tmp_path)
     assert not list(tmp_path.iterdir())

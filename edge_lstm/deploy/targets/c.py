@@ -9,7 +9,7 @@ from edge_lstm.deploy.pi_package import pi_files
 from edge_lstm.deploy.target import Export, Order, encoded
 from edge_lstm.deploy.verification import Reference, c_source, on_board
 from edge_lstm_export.boards import packages
-from edge_lstm_export.boards.footprint import predicted_footprint
+from edge_lstm_export.boards.footprint import upper_bound
 from edge_lstm_export.c import toolchain
 from edge_lstm_export.c.harness import Harness
 from edge_lstm_export.c.isa import WORKSTATION
@@ -18,17 +18,16 @@ from edge_lstm_export.c.source import Source
 
 def c_files(order: Order, done: Export) -> dict[str, bytes]:
     model, board, reference = order.model, order.board, order.reference
-    source = c_source(model, order.name, order.graph.precision, board)
+    source = c_source(model, order.name, order.graph.precision, board, portable=order.portable)
+    if not (board and board.linux):
+        done.notes.append(packages.stack_advice(source.stack))
     if board is None:
-        done.notes.append(
-            f"{source.table_bytes['portable']:,} bytes of "
-            f"constants, {source.state_bytes:,} of state"
-        )
+        constants = source.table_bytes["portable"]
+        done.notes.append(f"{constants:,} bytes of constants, {source.state_bytes:,} of state")
         _check_on_host(source, reference, done)
         return encoded(source.files)
 
-    flash, ram = predicted_footprint(source, board.core)
-    order.refuse_if_too_big(source.table_bytes[board.core.isa], source.state_bytes)
+    order.refuse_if_too_big(source.variants[0].table_bytes, source.state_bytes)
     measured: dict[str, int] = {}
 
     def emulate() -> int:
@@ -38,9 +37,11 @@ def c_files(order: Order, done: Export) -> dict[str, bytes]:
     if done.check(f"an emulated {board.core.name}", reference, emulate):
         flash, ram = measured["flash_bytes"], measured["ram_bytes"]
     else:
+        bound = upper_bound(source, board.core)
+        flash, ram = bound.flash, bound.ram
         _check_on_host(source, reference, done)
     order.refuse_if_too_big(flash, ram)
-    how = "as compiled with GCC -O2" if measured else "predicted"
+    how = "as compiled with GCC -O2" if measured else "predicted upper bounds"
     done.notes.append(f"flash {flash:,} bytes, RAM {ram:,} bytes with the stack ({how})")
     if board.linux:
         return encoded(source.files) | pi_files(model, source)
@@ -52,7 +53,7 @@ def _check_on_host(source: Source, reference: Reference, done: Export) -> None:
         with tempfile.TemporaryDirectory() as folder:
             harness = Harness(source, Path(folder))
             harness.build(toolchain.host_compiler(), ["-std=c99", "-O2", *flags])
-            return reference.in_run(harness.run(reference.readings))
+            return reference.in_harness(harness)
 
     best = next(isa for isa in toolchain.runnable_instruction_sets() if isa in WORKSTATION)
     plain = (f"-D{source.name.upper()}_PORTABLE",)

@@ -8,16 +8,27 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-from edge_lstm_export.boards.catalog import SYSTEM_EMULATOR, Board, Core, Tool
+from edge_lstm_export.boards.catalog import RISCV, Board, Core, Tool
+from edge_lstm_export.boards.footprint import Cost
 from edge_lstm_export.c.harness import COUNTED, WARM_UP, Harness
-from edge_lstm_export.c.source import Source
+from edge_lstm_export.c.source import Source, integer_ends
 from edge_lstm_export.c.toolchain import MissingToolError, compile_c
-from firmware_ref import EdgeLstmError
 from firmware_ref.ir.graph import Array
-from firmware_ref.ir.op import Op
 from firmware_ref.stream import NumpyStream
 
-OPTIMISE = ("-std=c99", "-O2", "-ffunction-sections", "-fdata-sections", "-Wl,--gc-sections")
+OPTIMISE = ("-std=c99", "-O2", "-ffunction-sections", "-fdata-sections")
+_RISCV_MEMORY = {"flash": 0x80000000, "ram": 0x82000000, "flash_size": 1 << 25, "ram_size": 1 << 25}
+_PICOLIBC_LAYOUT = [f"-Wl,--defsym=__{name}={value:#x}" for name, value in _RISCV_MEMORY.items()]
+_LINK_TO_RUN = {
+    "newlib": ["--specs=rdimon.specs"],
+    "picolibc": ["--oslib=semihost", "--crt0=semihost", *_PICOLIBC_LAYOUT],
+    "glibc": ["-static"],
+}
+_LINK_TO_SIZE = {
+    "newlib": ["--specs=nano.specs"],
+    "picolibc": _PICOLIBC_LAYOUT,
+    "glibc": ["-no-pie"],
+}
 _LINKER_SCRIPT = """SECTIONS {{
   .vectors 0 : {{ KEEP(*(.vectors)) }}
   .text {code} : {{ *(.text*) KEEP(*(.init)) KEEP(*(.fini)) *(.rodata*) }}
@@ -48,51 +59,41 @@ class Emulated:
     def build(cls, source: Source, board: Board, folder: Path, *more_flags: str) -> Emulated:
         core = board.core
         compiler, runner = _command(core.compiler, board), [_command(core.emulator, board)]
-        runner += core.emulated_as
-        stack = "mv %0, sp" if "riscv" in compiler else "mov %0, sp"
+        stack = "mv %0, sp" if core is RISCV else "mov %0, sp"
         flags = [*core.flags, *OPTIMISE, *more_flags, f'-DMEASURE_STACK="{stack}"']
-        flags.append("--specs=rdimon.specs" if core.bare_metal else "-static")
-        if core.emulator is SYSTEM_EMULATOR:
+        link = ["-Wl,--gc-sections", *_LINK_TO_RUN[core.c_library]]
+        if core.is_cortex_m:
             ddr = "mps3-an547" in core.emulated_as  # its memory at address 0 is small
             code, data = ("0x60000000", "0x61000000") if ddr else ("0x400", "0x20000000")
             (folder / "_layout.ld").write_text(_LINKER_SCRIPT.format(code=code, data=data))
-            flags += ["-T_layout.ld"]
-            runner += ["-display", "none", "-semihosting", "-kernel"]
-        harness = Harness(source, folder, runner)
-        harness.build([compiler], flags)
+            link.append("-T_layout.ld")
+        harness = Harness(source, folder, [*runner, *core.emulated_as])
+        harness.build([compiler], flags, link)
         return cls(core, harness, compiler)
 
     def flash_bytes(self) -> int:
         """Code and constants of `reset` and `step`, with the library routines that they call."""
         name, folder = self.harness.source.name, self.harness.folder
-        roots = (
-            f"-Wl,-e,{name}_step",
-            f"-Wl,-u,{name}_reset",
+        link = [
+            f"-Wl,-e,{name}_step,-u,{name}_reset,--gc-sections,--build-id=none",
             "-nostartfiles",
-            "-Wl,--build-id=none",
-        )
-        library = "--specs=nano.specs" if self.core.bare_metal else "-no-pie"
-        flags = [*self.core.flags, *OPTIMISE, *roots, library, f"{name}.c", "-o", "_alone"]
-        compile_c([self.compiler], flags, folder)
+        ]
+        link += _LINK_TO_SIZE[self.core.c_library]
+        compile_c([self.compiler], [*self.core.flags, *link, f"{name}.o", "-o", "_alone"], folder)
         size = [self.compiler.removesuffix("gcc") + "size", "_alone"]
         table = subprocess.run(size, cwd=folder, capture_output=True, text=True, check=True).stdout
         return sum(map(int, table.splitlines()[1].split()[:2]))
 
+    def cost(self, readings: Array) -> Cost:
+        ram = self.harness.source.state_bytes + self.harness.run(readings).stack_bytes
+        return Cost(self.flash_bytes(), ram, round(self.instructions(readings)[0]))
+
     def instructions(self, readings: Array) -> list[float]:
         """Per step: through the float entry, and then through the integer entry if there is one."""
         graph, readings = self.harness.source.graph, readings[: WARM_UP + COUNTED]
-        ends = [
-            v if v.op == Op.QUANTIZE else v.inputs[0]
-            for v in graph.values
-            if v.op in (Op.QUANTIZE, Op.DEQUANTIZE)
-        ]
-        fixed = (
-            [a.tobytes() for a in NumpyStream(graph).watch(readings, ends)] if graph.integer else []
-        )
-        request = b"c" + readings.tobytes() + b"".join(fixed[:1])
-        outputs = self.harness.execute(request, *TRACE_OPTIONS)
-        if outputs != b"".join(fixed[1:]):
-            raise EdgeLstmError("the integer entry differs from the reference")
+        features = NumpyStream(graph).watch(readings, integer_ends(graph)[:1])
+        request = b"c" + b"".join(array.tobytes() for array in (readings, *features))
+        self.harness.execute(request, *TRACE_OPTIONS)
         counts = between_marks(self.harness.folder / "trace.log", " trace_mark\n")
         return [count / COUNTED for count in counts[1::2]]
 
@@ -109,6 +110,8 @@ def between_marks(log: Path, mark: str) -> list[int]:
         for line in lines:
             if line.startswith(" ---- "):
                 listed += 1
+            elif line.startswith("OP:"):  # a block that was too long is listed again, shorter
+                listed = 0
             elif mark in line:
                 counts.append(listed := 0)
             elif found := _EXECUTED.match(line):

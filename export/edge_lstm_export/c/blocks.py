@@ -11,7 +11,7 @@ from collections.abc import Mapping
 
 from edge_lstm_export.c.isa import Simd
 from edge_lstm_export.c.loops import products_in, weight_bytes_of
-from edge_lstm_export.c.memory import block
+from edge_lstm_export.c.statements import Block, Statement
 from edge_lstm_export.c.tasks import TaskWriter
 from edge_lstm_export.c.variant import Variant
 from edge_lstm_export.plan import Plan, viewed
@@ -78,7 +78,7 @@ class Blocks(TaskWriter):
     plan: BlockPlan
 
     def __init__(self, plan: BlockPlan, single: Variant) -> None:
-        super().__init__(plan, single.isa, single.tables, padded=True)
+        super().__init__(plan, single.isa, single.tables, labels=single.labels, padded=True)
         self.code = [
             line for n in sorted(set(self.plan.phase_of.values())) for line in self._phase(n)
         ]
@@ -93,7 +93,7 @@ class Blocks(TaskWriter):
         on_cycle = self.plan.phase_of.get(state.after) == self.plan.phase_of[state.before]
         return on_cycle and super()._in_place(state)
 
-    def _phase(self, phase: int) -> list[str]:
+    def _phase(self, phase: int) -> list[Statement]:
         states = [state for state in self.graph.states if self.plan.phase_of[state.before] == phase]
         each_step, backwards = (_EACH_IN_GROUP, "first & 1") if states else (_EACH, "")
         tasks = [task for task in self.plan.tasks if task.phase == phase]
@@ -103,10 +103,10 @@ class Blocks(TaskWriter):
         )
         for state in states:
             last += self._commit(state) or self._copy_for_later(state)
-        lines += block(each_step, last) if last else []
-        return block(_EACH_GROUP, lines) if states else lines
+        lines += [Block(each_step, last)] if last else []
+        return [Block(_EACH_GROUP, lines)] if states else lines
 
-    def _copy_for_later(self, state: State) -> list[str]:
+    def _copy_for_later(self, state: State) -> list[Statement]:
         """The next step overwrites the state, so later phases read a copy."""
         later = [task for task in self.plan.tasks if task.phase > self.plan.phase_of[state.before]]
         read = {use.value for task in later for v in task.targets for use in self.plan.uses(v)}

@@ -1,4 +1,4 @@
-"""A matrix product in C: one record of constants for each turn, then one pass over it."""
+"""A matrix product in C: one record of constants for each iteration, then one pass over it."""
 
 from __future__ import annotations
 
@@ -8,11 +8,12 @@ from functools import cached_property
 import numpy as np
 
 from edge_lstm_export.c.isa import Product, Simd
-from edge_lstm_export.c.memory import NUMPY_TYPES, Tables, block, plus, round_up
+from edge_lstm_export.c.memory import NUMPY_TYPES, Tables, plus, round_up
+from edge_lstm_export.c.statements import Block, Call, Statement
 from firmware_ref.ir import bounds
 from firmware_ref.ir.graph import Array, Value
 
-_PAIRED_BITS = 8  # a paired sum sits this far up its register
+_PAIRED_BITS = 8  # the sums of paired rows come out multiplied by 2 to this power
 
 
 def product_for(dense: Value, simd: Simd) -> Product:
@@ -32,14 +33,16 @@ def weight_bytes(dense: Value, simd: Simd) -> int:
 
 @dataclass(frozen=True)
 class DensePass:
-    """The rows of `dense` that one loop needs. Each turn takes a vector at each of `offsets`."""
+    """The rows of `dense` that one loop needs. An iteration makes a vector at each offset."""
 
     dense: Value
     simd: Simd
     offsets: tuple[int, ...]
     size: int  # of the loop
-    step: int  # elements per turn
-    name: str
+    step: int  # elements per iteration
+    name: str  # of the pointer to the iteration's record
+    table: str
+    meaning: str
 
     @cached_property
     def product(self) -> Product:
@@ -63,7 +66,7 @@ class DensePass:
         return np.asarray(lanes[lanes.min(axis=1) < self.size])
 
     def _laid_out(self, per_row: Array) -> Array:
-        """As (turn, sum, slot, ...), with zeros where a lane has no row."""
+        """As (iteration, sum, slot, ...), with zeros where a lane has no row."""
         starts = np.add.outer(np.arange(0, self.size, self.step), self.offsets)
         rows = np.add.outer(starts, self._lane_order).reshape(
             len(starts), -1, self._lane_order.shape[1]
@@ -75,7 +78,7 @@ class DensePass:
         )
 
     def _weights(self) -> Array:
-        """As (turn, column group, call, ...), the order in which they are read."""
+        """As (iteration, column group, call, ...), the order in which they are read."""
         product, weights = self.product, self.dense.arrays["weights"]
         if "multiplier" in self.dense.arrays:
             factor = self.dense.arrays["multiplier"][:, None] if product.premultiplied else 1
@@ -91,23 +94,25 @@ class DensePass:
         )
 
     def write(
-        self, tables: Tables, source: str, start: str, turn: str
-    ) -> tuple[list[str], list[str]]:
+        self, tables: Tables, source: str, start: str, index: str
+    ) -> tuple[list[Statement], list[str]]:
         """The statements, and then an expression for the vector at each offset."""
         p, weights, record = self.simd.prefix, self._weights(), self.name
         sums = [f"{record}_sum{n}" for n in range(weights.shape[2] * (1 + self.product.paired))]
         slots = self._lane_order.shape[1]
         fields, first, last = self._requantizer(start or f"{p}_zero()")
-        table = tables.add_records(record, fields | {"weights": (self.product.ctype, weights)})
+        members = fields | {"weights": (self.product.ctype, weights)}
+        order = "A record holds the rows of one iteration, in the order that it reads them."
+        table = tables.add_records(self.table, members, f"{self.meaning}.\n{order}")
 
         def filled(template: str, n: int, total: str) -> str:
             return template.format(
                 sum=total, **{f: plus(f"{record}->{f}", n * slots) for f in fields}
             )
 
-        lines = [f"const struct {table} *const {record} = {plus(table, turn)};"]
+        lines: list[Statement] = [f"const struct {table} *const {record} = {plus(table, index)};"]
         lines += [f"{p}_sum {total} = {filled(first, n, total)};" for n, total in enumerate(sums)]
-        lines += block("", self._accumulate(sums, source, weights))
+        lines.append(Block("", self._accumulate(sums, source, weights)))
         if self.product.paired and self.product is self.simd.narrow:
             firsts = sums[0::2]
             sums[1::2] = map(f"{p}_second({{}}, {{}})".format, firsts, sums[1::2])
@@ -120,14 +125,14 @@ class DensePass:
         by_vector = (done[n : n + parts] + unused for n in range(0, len(done), parts))
         return lines, [f"{p}_pack({', '.join(vector)})" for vector in by_vector]
 
-    def _accumulate(self, sums: list[str], source: str, weights: Array) -> list[str]:
+    def _accumulate(self, sums: list[str], source: str, weights: Array) -> list[Statement]:
         p, product, kind = self.simd.prefix, self.product, self.product.primitive
         groups, calls, per_call = *weights.shape[1:3], weights[0, 0, 0].size
         bits = self.dense.inputs[0].format.bits if "multiplier" in self.dense.arrays else None
         broadcast = f"{p}_broadcast{kind}" + ("_from8" if bits == 8 and kind == "16" else "")
 
-        def dots(count: int) -> list[str]:
-            lines = []
+        def dots(count: int) -> list[Statement]:
+            lines: list[Statement] = []
             for k in range(count):
                 lines.append(
                     f"const {p}_operand{kind} x{k} = {broadcast}({plus('x', k * self.group)});"
@@ -140,21 +145,29 @@ class DensePass:
                     elif product.paired:
                         lines.append(f"{p}_dot{kind}(&{sums[2 * n]}, &{sums[2 * n + 1]}, {rest});")
                     else:
-                        lines.append(f"{sums[n]} = {p}_dot{kind}({sums[n]}, {rest});")
+                        lines.append(self._dot(f"{sums[n]} = {p}_dot{kind}({sums[n]}, {rest});"))
             return lines
 
         # A product of a row or two is not worth the flash that unrolling takes.
         unroll = product.unroll if self.dense.size > 2 else 1
         rounds, rest = divmod(groups, unroll) if groups > unroll else (0, groups)
-        lines = [
+        lines: list[Statement] = [
             f"const {product.ctype} *w = {self.name}->weights;",
             f"const {product.prepared or (f'int{bits}_t' if bits else 'float')} *x = {source};",
         ]
         if rounds:
             stride = unroll * self.group
             advance = f"x += {stride}, w += {unroll * calls * per_call}"
-            lines += block(f"for (; x != {source} + {rounds * stride}; {advance})", dots(unroll))
+            head = f"for (; x != {source} + {rounds * stride}; {advance})"
+            lines.append(Block(head, dots(unroll), rounds))
         return lines + dots(rest)
+
+    def _dot(self, text: str) -> Statement:
+        """A primitive that takes whole rows loops over their columns, or is unrolled by chunks."""
+        product = self.product
+        if product.columns:
+            return text
+        return Call(text, self.group // (product.chunk or 1), unrolled=bool(product.chunk))
 
     def _requantizer(self, zero: str) -> tuple[dict[str, tuple[str, Array]], str, str]:
         """The record's other fields, and templates for a sum's first value and for its result."""
@@ -171,7 +184,7 @@ class DensePass:
         )
         raised = _PAIRED_BITS if product.paired and product is self.simd.narrow else 0
         if product.paired:
-            # One 32 x 16 multiply does it all, where the rows can share one shift.
+            # Where the rows can share one shift, a single 32 x 16 multiply requantizes each.
             common = max(int(shift.max()) + raised - 16, 1)
             halfwords = multiplier << (16 + common - raised - shift)
             if halfwords.max() < 1 << 15:

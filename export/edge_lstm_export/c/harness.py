@@ -25,7 +25,8 @@ class Run:
     results: Array
     states: dict[str, Array]  # after each step
     self_test: int
-    stack_bytes: int
+    stack_bytes: int  # of a step; 0 where it is not measured
+    self_test_stack_bytes: int
 
 
 @dataclass(frozen=True)
@@ -34,9 +35,11 @@ class Harness:
     folder: Path
     runner: Sequence[str] = ()  # an emulator
 
-    def build(self, compiler: Sequence[str], flags: Sequence[str]) -> None:
-        name, graph = self.source.name, self.source.graph
-        scratch = sum(value.rows * (value.size + 32) for value in graph.values)
+    def build(
+        self, compiler: Sequence[str], flags: Sequence[str], link: Sequence[str] = ()
+    ) -> None:
+        """Leaves NAME.o beside the program. Only the linker gets the flags in `link`."""
+        name = self.source.name
         harness = (
             templates()
             .get_template("harness.c.jinja")
@@ -46,12 +49,14 @@ class Harness:
                 in_blocks=self.source.in_blocks,
                 warm_up=WARM_UP,
                 counted=COUNTED,
-                stack_words=min(scratch, 1 << 16) + 256,
+                stack_words=self.source.stack.self_test // 2 + 2048,
             )
         )
         for file, text in {**self.source.files, "_harness.c": harness}.items():
             (self.folder / file).write_text(text)
-        compile_c(compiler, [*flags, f"{name}.c", "_harness.c", "-o", "_harness"], self.folder)
+        compile_c(compiler, [*flags, "-c", f"{name}.c"], self.folder)
+        program = ["_harness.c", f"{name}.o", "-o", "_harness"]
+        compile_c(compiler, [*flags, *program, *link], self.folder)
 
     def execute(self, request: bytes, *options: str) -> bytes:
         (self.folder / "readings.bin").write_bytes(request)
@@ -73,16 +78,21 @@ class Harness:
     def run(self, readings: Array) -> Run:
         return parse_run(self.source, self.execute(b"r" + readings.astype("<f4").tobytes()))
 
+    def run_integers(self, features: Array) -> Array:
+        """What `_step_int` gives for each row."""
+        output = self.execute(b"i" + features.astype("<i2").tobytes())
+        return np.frombuffer(output, "<i2").reshape(len(features), -1)
+
 
 def parse_run(source: Source, output: bytes) -> Run:
-    state_bytes, self_test, stack = np.frombuffer(output[-12:], "<u4").tolist()
+    state_bytes, self_test, *stacks = np.frombuffer(output[-16:], "<u4").tolist()
     members = [(name, NUMPY_TYPES[b.ctype], (b.capacity,)) for name, b in source.state.items()]
     layout = np.dtype([("$result", "<f4", (source.graph.result.size,)), *members], align=True)
     if layout.itemsize != 4 * source.graph.result.size + state_bytes:
         raise EdgeLstmError("the compiled state does not have the size that was stated")
-    steps, states = np.frombuffer(output[:-12], layout), {}
+    steps, states = np.frombuffer(output[:-16], layout), {}
     for state in source.graph.states:
         value, stride = state.before, source.state[state.name].stride
         where = np.add.outer(np.arange(value.rows) * stride, np.arange(value.size))
         states[state.name] = steps[state.name][:, where.reshape(value.shape)]
-    return Run(steps["$result"], states, self_test, stack)
+    return Run(steps["$result"], states, self_test, *stacks)

@@ -173,7 +173,12 @@ INSTRUCTION_SETS = (
         "neon32", f"{_ARM32} && defined(__ARM_NEON)", ("-march=armv7-a", "-mfpu=neon"), "NEON", 8
     ),
     InstructionSet(
-        "helium", f"{_ARM32} && defined(__ARM_FEATURE_MVE)", ("helium.h",), _HELIUM, SCALAR_FLOAT
+        "helium",
+        # Unoptimised, its intrinsics take three times the stack of the portable variant.
+        f"{_ARM32} && defined(__ARM_FEATURE_MVE) && defined(__OPTIMIZE__)",
+        ("helium.h",),
+        _HELIUM,
+        SCALAR_FLOAT,
     ),
     InstructionSet(
         "dsp",

@@ -10,7 +10,9 @@ import numpy as np
 
 from edge_lstm_export.c.dense import DensePass, product_for, weight_bytes
 from edge_lstm_export.c.isa import SCALAR, SCALAR_FLOAT, InstructionSet, Simd
-from edge_lstm_export.c.memory import Buffer, Tables, block, element_type, literal, plus, round_up
+from edge_lstm_export.c.labels import Labels
+from edge_lstm_export.c.memory import Buffer, Tables, element_type, literal, plus, round_up
+from edge_lstm_export.c.statements import Block, Call, Statement, counted_loop
 from edge_lstm_export.plan import Plan, Task, Use, viewed
 from firmware_ref.ir import arithmetic, ops
 from firmware_ref.ir.bounds import Interval
@@ -19,12 +21,12 @@ from firmware_ref.ir.op import Op
 
 _FEWEST_FOR_VECTORS = 4
 _L1_SHARE = 16 << 10  # bytes of weights that stay in a small L1 beside all else
-_FEWEST_SUMS = 8
+_FEWEST_SUMS = 8  # that keep the multiplier busy
 
 
 @dataclass(frozen=True)
 class Span:
-    """Elements `first` to `end` of a task, `unroll` vectors to a turn."""
+    """Elements `first` to `end` of a task, `unroll` vectors to an iteration."""
 
     simd: Simd
     first: int
@@ -73,53 +75,49 @@ def spans_of(plan: Plan, task: Task, isa: InstructionSet) -> list[Span]:
     return [s for s in (Span(simd, 0, whole), Span(scalar, whole, size)) if s.first < s.end]
 
 
-def _within(heads: list[str], lines: list[str]) -> list[str]:
-    """The innermost loop comes first."""
-    for head in heads:
-        lines = block(head, lines)
-    return lines
-
-
-@dataclass
+@dataclass(kw_only=True)
 class LoopWriter:
     plan: Plan
     task: Task
     span: Span
     buffers: Mapping[Value, Buffer]
     tables: Tables
+    labels: Labels
     ranges: Mapping[Value, Interval]
-    before: list[str] = field(default_factory=list)
-    body: list[str] = field(default_factory=list)
+    before: list[Statement] = field(default_factory=list)  # runs once, ahead of the loop
+    body: list[Statement] = field(default_factory=list)
     known: dict[tuple[Value, int], str] = field(default_factory=dict)
+    goal: str = ""  # the labelled value that is being made
 
-    def write(self, each_step: str, backwards: str, *, small_cache: bool) -> list[str]:
+    def write(self, each_step: str, backwards: str, *, small_cache: bool) -> list[Statement]:
         """`each_step` heads a loop to repeat this one in. `backwards` alternates between steps."""
-        span = self.span
+        span, rows = self.span, self.task.targets[0].rows
         offsets = [span.first + vector * span.simd.lanes for vector in range(span.unroll)]
         self._write_products(offsets)
         stores = [self._store(target, at) for at in offsets for target in self.task.targets]
         lines = [*self.body, *stores]
-        rows = self.task.targets[0].rows
-        each_row = f"for (size_t row = 0; row < {rows}; row++)" if rows > 1 else ""
-        repeats = [head for head in (each_row, each_step) if head]
+
+        def repeated(body: list[Statement]) -> list[Statement]:
+            body = [counted_loop("row", rows, body)] if rows > 1 else body
+            return [Block(each_step, body)] if each_step else body
+
         large = weight_bytes_of(products_in(self.plan, self.task), span.simd) > _L1_SHARE
         if span.iterations > 1 and small_cache and large:
-            # All that share a turn's weights use them while they are in L1. Going back and
-            # forth, each step then starts on the weights that the last one left there.
-            turn = f"{backwards} ? {span.iterations - 1} - n : n" if backwards else "n"
-            lines = [f"const size_t turn = {turn};", *_within(repeats, [*self.before, *lines])]
-            return block(f"for (size_t n = 0; n < {span.iterations}; n++)", lines)
+            # Every row and step uses an iteration's weights while they are in L1. Steps alternate
+            # direction, so that each starts on the weights that the last one left there.
+            index = f"{backwards} ? {span.iterations - 1} - n : n" if backwards else "n"
+            lines = [f"const size_t i = {index};", *repeated([*self.before, *lines])]
+            return [counted_loop("n", span.iterations, lines)]
         if span.iterations > 1:
-            lines = block(f"for (size_t turn = 0; turn < {span.iterations}; turn++)", lines)
-        if repeats or self.before or span.iterations == 1:
-            lines = _within(repeats or [""], [*self.before, *lines])
-        return lines
+            lines = [counted_loop("i", span.iterations, lines)]
+        lines = repeated([*self.before, *lines])
+        return lines if len(lines) == 1 and isinstance(lines[0], Block) else [Block("", lines)]
 
     @property
     def _index(self) -> str:
         if self.span.iterations == 1:
             return ""
-        return "turn" if self.span.step == 1 else f"turn * {self.span.step}"
+        return "i" if self.span.step == 1 else f"i * {self.span.step}"
 
     def _element(self, value: Value, offset: int, *, write: bool = False) -> str:
         buffer, span = self.buffers[value], self.span
@@ -140,10 +138,18 @@ class LoopWriter:
         products, simd = products_in(self.plan, self.task), self.span.simd
         for dense in dict.fromkeys(use.value for use in products):
             starts = sorted({p.offset + at for p in products if p.value is dense for at in offsets})
-            name = self.tables.names.fresh(dense.name or "dense")
-            one = DensePass(dense, simd, tuple(starts), self.span.end, self.span.step, name)
-            turn = "turn" if self.span.iterations > 1 else ""
-            lines, results = one.write(self.tables, *self._operand(dense, one.columns), turn)
+            one = DensePass(
+                dense,
+                simd,
+                offsets=tuple(starts),
+                size=self.span.end,
+                step=self.span.step,
+                name=self.tables.names.fresh(f"{self.labels.name(dense)}_rows"),
+                table=self.labels.table_name(dense),
+                meaning=self.labels.product(dense),
+            )
+            index = "i" if self.span.iterations > 1 else ""
+            lines, results = one.write(self.tables, *self._operand(dense, one.columns), index)
             self.body += lines
             for start, result in zip(starts, results, strict=True):
                 self._define(dense, start, self._saturated(dense, result))
@@ -155,17 +161,18 @@ class LoopWriter:
         product = product_for(dense, simd)
         if not product.prepared:
             return pointer, ""
-        copy = self.tables.names.fresh("operand")
+        copy = self.tables.names.fresh(f"{self.labels.name(dense)}_operand")
         prepare = (
             f"{simd.prefix}_prepare{dense.inputs[0].format.bits}({copy}, {pointer}, {columns});"
         )
         start = f"{copy}_start" if product.weight_offset else ""
         self.before.append(f"ALIGNED {product.prepared} {copy}[{columns}];")
-        self.before.append(f"const {simd.prefix}_sum {start} = {prepare}" if start else prepare)
+        text = f"const {simd.prefix}_sum {start} = {prepare}" if start else prepare
+        self.before.append(Call(text, columns))
         return copy, start
 
     def _define(self, value: Value, offset: int, expression: str) -> str:
-        name = self.tables.names.fresh(value.name or value.op)
+        name = self.tables.names.fresh(self.labels.name(value, self.goal))
         kind = "mask" if value.format == MASK else "value"
         self.body.append(f"const {self.span.simd.prefix}_{kind} {name} = {expression};")
         self.known[value, offset] = name
@@ -182,6 +189,12 @@ class LoopWriter:
     def _made(self, value: Value, offset: int) -> str:
         if (value, offset) in self.known:
             return self.known[value, offset]
+        outer, self.goal = self.goal, self.labels.given.get(value, self.goal)
+        name = self._computed(value, offset)
+        self.goal = outer
+        return name
+
+    def _computed(self, value: Value, offset: int) -> str:
         graph = self.plan.graph
         match value.op:
             case Op.READINGS | Op.STATE | Op.CONCAT | Op.TAKE | Op.RETIRE | Op.DENSE:
@@ -189,7 +202,9 @@ class LoopWriter:
             case Op.SLICE | Op.OLDEST:
                 return self._get(value.inputs[0], offset + value.start)
             case Op.CONSTANT:
-                return self._constant(value.arrays["values"], offset, value)
+                return self._constant(
+                    self.labels.name(value), value.arrays["values"], offset, value
+                )
             case Op.SPREAD:
                 source = viewed(value.inputs[0])
                 one = f"*({self.buffers[source.value].at(source.offset, 1)})"
@@ -225,7 +240,9 @@ class LoopWriter:
     def _converted(self, value: Value, offset: int) -> str:
         (x,) = self._inputs(value, offset)
         factor = arithmetic.conversion_factor(self.plan.graph, value)
-        return self._call("mul", x, self._constant(factor, offset))
+        return self._call(
+            "mul", x, self._constant(f"{self.labels.name(value)}_gain", factor, offset)
+        )
 
     def _integer_mul(self, value: Value, offset: int) -> str:
         """`gate` is a quicker product, for a second factor that is never negative."""
@@ -241,25 +258,25 @@ class LoopWriter:
         simd, format = self.span.simd, value.format
         if value not in self.ranges or self.ranges[value] == self.ranges[value].within(format):
             return expression
-        if format.bits == 16 and (simd.saturates or self._only_squashed(value)):
+        if format.bits == 16 and (simd.saturates or self._feeds_only_activations(value)):
             return expression
         return f"{simd.prefix}_saturate{format.bits}({expression})"
 
-    def _only_squashed(self, value: Value) -> bool:
+    def _feeds_only_activations(self, value: Value) -> bool:
         """Scalar activations clamp their input anyway."""
         users = [user for user in self.plan.graph.values if value in user.inputs]
-        squashed = (
-            u.op in (Op.SIGMOID, Op.TANH) or (u.op == Op.SLICE and self._only_squashed(u))
+        activations = (
+            u.op in (Op.SIGMOID, Op.TANH) or (u.op == Op.SLICE and self._feeds_only_activations(u))
             for u in users
         )
-        return value.op in (Op.ADD, Op.SLICE) and value not in self.plan.stored and all(squashed)
+        return value.op in (Op.ADD, Op.SLICE) and value not in self.plan.stored and all(activations)
 
-    def _constant(self, numbers: Array, offset: int, like: Value | None = None) -> str:
+    def _constant(self, name: str, numbers: Array, offset: int, like: Value | None = None) -> str:
         p, span = self.span.simd.prefix, self.span
         if (numbers == numbers[0]).all():
             return f"{p}_splat({literal(numbers[0])})"
         ctype = element_type(self.plan.graph, like) if like else "float"
         padding = max(offset + span.iterations * span.step - len(numbers), 0)
-        table = self.tables.add("constant", ctype, np.pad(numbers, (0, padding)))
+        table = self.tables.add(name, ctype, np.pad(numbers, (0, padding)))
         pointer = plus(table, self._index, offset)
         return f"{p}_load{self._bits(like) if like else ''}({pointer})"

@@ -12,6 +12,7 @@ import numpy as np
 
 from edge_lstm_export.c.isa import InstructionSet
 from edge_lstm_export.c.memory import initializer
+from edge_lstm_export.c.statements import comment, lines_of
 from firmware_ref.ir.table import SLOPE, TABLE
 
 _HERE = Path(__file__).parent
@@ -30,20 +31,30 @@ def templates() -> jinja2.Environment:
         keep_trailing_newline=True,
     )
     environment.filters["initializer"] = lambda numbers: initializer(np.asarray(numbers))
+    environment.filters |= {"lines": lines_of, "comment": comment}
     return environment
 
 
-def primitives_for(isa: InstructionSet, statements: Iterable[str]) -> str:
-    """A later header's definition of a name replaces an earlier one's."""
-    includes, definitions = [], dict[str, str]()
-    for header in ("scalar.h", *isa.headers):
-        text = templates().get_template(header).render(table=TABLE, slope=SLOPE)
-        for paragraph in text.strip().split("\n\n"):
-            if found := _DEFINED.search(paragraph):
-                definitions[found[found.lastindex or 0]] = paragraph
-            elif "#include" in paragraph:
-                includes.append(paragraph)
+@cache
+def _paragraphs(isa: InstructionSet, exact: bool) -> list[str]:
+    context = {"table": TABLE, "slope": SLOPE, "exact": exact}
+    texts = (templates().get_template(name).render(context) for name in ("scalar.h", *isa.headers))
+    return [paragraph.strip() for text in texts for paragraph in text.split("\n\n")]
 
+
+def definitions_for(isa: InstructionSet, *, exact: bool) -> dict[str, str]:
+    """By name. A later header's definition replaces an earlier one's.
+
+    `exact` asks for float arithmetic that no compiler flag can change.
+    """
+    found = ((_DEFINED.search(paragraph), paragraph) for paragraph in _paragraphs(isa, exact))
+    return {name[name.lastindex or 0]: paragraph for name, paragraph in found if name}
+
+
+def primitives_for(isa: InstructionSet, statements: Iterable[str], *, exact: bool) -> str:
+    """The definitions that the statements need, each after those that it needs itself."""
+    includes = [text for text in _paragraphs(isa, exact) if text.startswith("#include")]
+    definitions = definitions_for(isa, exact=exact)
     needed: dict[str, None] = {}
 
     def visit(code: str, within: tuple[str, ...]) -> None:

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from edge_lstm_export.c.dense import product_for
 from edge_lstm_export.c.isa import INSTRUCTION_SETS, InstructionSet
+from edge_lstm_export.c.labels import Labels
 from edge_lstm_export.c.loops import LoopWriter, products_in, spans_of
-from edge_lstm_export.c.memory import Buffer, Tables, block, element_type, round_up
+from edge_lstm_export.c.memory import Buffer, Tables, element_type, round_up
+from edge_lstm_export.c.statements import Block, Comment, Copy, Statement, counted_loop
 from edge_lstm_export.plan import Plan, Task, viewed
 from firmware_ref.ir import bounds
 from firmware_ref.ir.graph import State, Value
@@ -20,8 +22,11 @@ class TaskWriter:
     # How the C reaches one step's arrays.
     STATE, LOCAL, IN, OUT = "state->{}", "{}", "in", "out"
 
-    def __init__(self, plan: Plan, isa: InstructionSet, tables: Tables, *, padded: bool) -> None:
+    def __init__(
+        self, plan: Plan, isa: InstructionSet, tables: Tables, *, labels: Labels, padded: bool
+    ) -> None:
         self.plan, self.graph, self.isa, self.tables = plan, plan.graph, isa, tables
+        self.labels, self._unannounced = labels, list(labels.layers)
         self._padded, self._ranges = padded, bounds.prove(self.graph)
         states = self.graph.states
         self.state = {s.name: self._buffer(self.STATE.format(s.name), s.before) for s in states}
@@ -42,11 +47,12 @@ class TaskWriter:
         return Buffer(name, element_type(self.graph, value), value.size, value.rows, stride)
 
     def _local(self, value: Value) -> Buffer:
-        name = self.tables.names.fresh(value.name or value.op)
+        name = self.tables.names.fresh(self.labels.name(value))
         self._locals[value] = self._buffer(self.LOCAL.format(name), value)
         return self._locals[value]
 
     def _in_place(self, state: State) -> bool:
+        """Whether the state's new value can be written straight over the old one."""
         task = next((task for task in self.plan.tasks if state.after in task.targets), None)
         feeds_output = any(
             v.op == Op.DEQUANTIZE and state.after in v.inputs for v in self.graph.values
@@ -60,58 +66,72 @@ class TaskWriter:
         )
         return self.plan.can_overwrite(state.before, state.after, reads_first=reads_first)
 
-    def _write(self, task: Task, each_step: str = "", backwards: str = "") -> list[str]:
+    def _write(self, task: Task, each_step: str = "", backwards: str = "") -> list[Statement]:
         """`each_step` is the head of a loop to repeat the task in."""
+        lines = self._comments(task)
         if task.is_copy:
-            return block(each_step, self._copy(task)) if each_step else self._copy(task)
-        return [
-            line
-            for span in spans_of(self.plan, task, self.isa)
-            for line in LoopWriter(
-                self.plan, task, span, self._buffers, self.tables, self._ranges
-            ).write(each_step, backwards, small_cache=self.isa.small_cache)
-        ]
+            return lines + ([Block(each_step, self._copy(task))] if each_step else self._copy(task))
+        for span in spans_of(self.plan, task, self.isa):
+            writer = LoopWriter(
+                plan=self.plan,
+                task=task,
+                span=span,
+                buffers=self._buffers,
+                tables=self.tables,
+                labels=self.labels,
+                ranges=self._ranges,
+            )
+            lines += writer.write(each_step, backwards, small_cache=self.isa.small_cache)
+        return lines
 
-    def _copy(self, task: Task) -> list[str]:
+    def _comments(self, task: Task) -> list[Statement]:
+        """A description of each layer that starts here, and then of what the task makes."""
+        inner = {use.value for target in task.targets for use in self.plan.uses(target)}
+        made = {*task.targets, *(inner - self.plan.stored)}
+        starting = [layer for layer in self._unannounced if layer.values & made]
+        self._unannounced = [layer for layer in self._unannounced if layer not in starting]
+        targets = (f"{self.labels.name(v)}: {self.labels.shape(v)}" for v in task.targets)
+        return [*(Comment(layer.description) for layer in starting), Comment("\n".join(targets))]
+
+    def _copy(self, task: Task) -> list[Statement]:
         (value,) = task.targets
         target = self._buffers[value]
         if value.op == Op.TAKE:
-            source = viewed(value.inputs[0])
-            indices = self.tables.add("source", "int32_t", value.arrays["indices"] + source.offset)
-            to, name = target.at(0, value.size, write=True), self._buffers[source.value].name
-            return [f"for (int n = 0; n < {value.size}; n++) {to}[n] = {name}[{indices}[n]];"]
+            source, name = viewed(value.inputs[0]), f"{self.labels.name(value)}_positions"
+            indices = self.tables.add(name, "int32_t", value.arrays["indices"] + source.offset)
+            to, whole = target.at(0, value.size, write=True), self._buffers[source.value].name
+            picked = f"sf_store({to} + n, sf_load({whole} + {indices}[n]));"
+            return [counted_loop("n", value.size, [picked])]
         if value.op == Op.RETIRE:
-            last = f"{value.rows - 1} * {target.stride}"
-            return [
-                *self._move(target, 0, value.inputs[0], skip=1),
-                f"clear({target.name} + {last}, {value.size} * sizeof({target.ctype}));",
-            ]
+            last = f"{target.name} + {value.rows - 1} * {target.stride}"
+            clear = f"clear({last}, {value.size} * sizeof({target.ctype}));"
+            moves = self._move(target, 0, value.inputs[0], skip=1)
+            return [*moves, Copy(clear, value.size * target.itemsize)]
         lines, offset = [], 0
         for piece in value.inputs:
             lines += self._move(target, offset, piece)
             offset += piece.size
         return lines
 
-    def _move(self, target: Buffer, offset: int, piece: Value, skip: int = 0) -> list[str]:
+    def _move(self, target: Buffer, offset: int, piece: Value, skip: int = 0) -> list[Statement]:
+        """Copies `piece` to `offset` in each row of `target`, leaving out its first `skip` rows."""
         view = viewed(piece)
         source, rows = self._buffers[view.value], piece.rows > 1
         to = target.at(offset, piece.size, target.row("row"), write=True)
         row = source.row(f"(row + {skip})" if skip else "row") if rows else ""
         move = "move" if source is target else "memcpy"
         call = f"{move}({to}, {source.at(view.offset, piece.size, row)}, "
-        line = f"{call}{piece.size} * sizeof({target.ctype}));"
-        if not rows:
-            return [line]
-        return block(f"for (size_t row = 0; row < {piece.rows - skip}; row++)", [line])
+        copy = Copy(f"{call}{piece.size} * sizeof({target.ctype}));", piece.size * target.itemsize)
+        return [counted_loop("row", piece.rows - skip, [copy]) if rows else copy]
 
-    def _deliver(self) -> list[str]:
+    def _deliver(self) -> list[Statement]:
         """Copies the result out, unless it was made there."""
         result = self.graph.result
         if result in self._buffers and self._buffers[result].name == self.OUT:
             return []
         return self._move(self._buffer(self.OUT, result), 0, result)
 
-    def _commit(self, state: State) -> list[str]:
+    def _commit(self, state: State) -> list[Statement]:
         """Copies the state's new value in, unless it was made there."""
         if self._buffers.get(state.after) is self.state[state.name]:
             return []

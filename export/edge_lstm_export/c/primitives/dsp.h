@@ -1,16 +1,29 @@
 /* The DSP extension: Cortex-M4, M7 and M33, and the ARMv6 of a Pi Zero. Two rows share each
  * halfword of weights, the second in the high byte. */
 
-#include <arm_acle.h>
-
 typedef uint64_t __attribute__((aligned(4), may_alias)) s_operand8;
 
 typedef int32_t s_operand16;
 
-#define s_saturate8(x) ((s_value)__ssat(x, 8))
-
-#define s_saturate16(x) ((s_value)__ssat(x, 16))
-
+{# GCC has had builtins for these instructions only since version 10. They optimise better. #}
+{% macro instruction(name, mnemonic, parameters, arguments, operands) %}
+static INLINE int32_t {{ name }}(int32_t {{ parameters | join(", int32_t ") }})
+{
+#if __GNUC__ >= 10 || defined(__clang__)
+    return (int32_t)__builtin_arm_{{ mnemonic }}({{ arguments }});
+#else
+    int32_t result;
+    __asm__("{{ mnemonic }} %0, {{ operands }}" : "=r"(result) : "r"({{ parameters | join('), "r"(') }}));
+    return result;
+#endif
+}
+{% endmacro %}
+{{ instruction("s_saturate8", "ssat", ["x"], "x, 8", "#8, %1") }}
+{{ instruction("s_saturate16", "ssat", ["x"], "x, 16", "#16, %1") }}
+{{ instruction("s_usat14", "usat", ["x"], "x, 14", "#14, %1") }}
+{{ instruction("s_usat15", "usat", ["x"], "x, 15", "#15, %1") }}
+{{ instruction("s_smlad", "smlad", ["a", "b", "sum"], "a, b, sum", "%1, %2, %3") }}
+{{ instruction("s_smlawb", "smlawb", ["a", "b", "sum"], "a, b, sum", "%1, %2, %3") }}
 static INLINE int32_t s_word(const void *from)
 {
     int32_t word;
@@ -65,30 +78,31 @@ static INLINE void s_dot16(s_sum *first, s_sum *second, s_operand16 x, const int
 {
     int32_t weights = s_word(w), low;
     (void)count;
-    __asm__ volatile("sxtb16 %3, %2\n\tsxtb16 %2, %2, ror #8\n\tsmlad %0, %3, %4, %0\n\tsmlad %1, %2, %4, %1"
+    __asm__ volatile("sxtb16 %3, %2\n\tsxtb16 %2, %2, ror #8\n\t"
+                     "smlad %0, %3, %4, %0\n\tsmlad %1, %2, %4, %1"
                      : "+r"(*first), "+r"(*second), "+&r"(weights), "=&r"(low) : "r"(x));
 }
 
-#define s_scaled(sum, multiplier, shift) (__smlawb(sum, *(multiplier), 1 << ((shift) - 1)) >> (shift))
+#define s_scaled(sum, multiplier, shift) (s_smlawb(sum, *(multiplier), 1 << ((shift) - 1)) >> (shift))
 
-/* The table, less 32768. */
+/* 65536 * sigmoid(k / 24) - 32768. tanh reads it too. */
 static const int16_t s_table[257] = {{ ((table - 32768).tolist() + [32767]) | initializer }};
 
 /* Entry k times (grid - rest), plus entry k + 1 times rest. */
 static INLINE int32_t s_between(int32_t k, int32_t rest, int32_t grid, int32_t rounding)
 {
-    return __smlad(s_word(s_table + k), (rest << 16) - rest + grid, rounding);
+    return s_smlad(s_word(s_table + k), (rest << 16) - rest + grid, rounding);
 }
 
 static INLINE s_value s_sigmoid(s_value x)
 {
-    const int32_t sign = x >> 31, u = (int32_t)__usat((x ^ sign) - sign, 15);
-    const int32_t above_half = (int32_t)__usat(s_between(u >> 7, u & 127, 128, 128) >> 8, 14);
+    const int32_t sign = x >> 31, u = s_usat15((x ^ sign) - sign);
+    const int32_t above_half = s_usat14(s_between(u >> 7, u & 127, 128, 128) >> 8);
     return (above_half ^ sign) - sign + 16384;
 }
 
 static INLINE s_value s_tanh(s_value x, int stretch)
 {
-    const int32_t sign = x >> 31, u = (int32_t)__usat(((x ^ sign) - sign) * stretch, 14);
+    const int32_t sign = x >> 31, u = s_usat14(((x ^ sign) - sign) * stretch);
     return ((s_between(u >> 6, u & 63, 64, 32) >> 6) ^ sign) - sign;
 }

@@ -60,7 +60,7 @@ static INLINE v_value v_negated_where(v_value y, v_value x) { return vnegq_m_s16
 
 #define v_gate v_mul
 
-/* The table, less 32768. */
+/* 65536 * sigmoid(k / 24) - 32768. tanh reads it too. */
 static const int16_t v_table[257] = {{ ((table - 32768).tolist() + [32767]) | initializer }};
 
 static INLINE void v_look_up(v_value k, v_value *base, v_value *next)

@@ -133,13 +133,24 @@ typedef uint32x4_t vf_mask;
 
 #define vf_store vst1q_f32
 
-#define vf_add vaddq_f32
+/* Hides where x came from, so that no flag lets the compiler fuse or reorder around it. */
+static INLINE vf_value vf_rounded(vf_value x)
+{
+    __asm__("" : "+w"(x));
+    return x;
+}
 
-#define vf_sub vsubq_f32
+{% for op in ("add", "sub", "mul") %}
+#define vf_{{ op }}(a, b) {{ "vf_rounded" if exact }}(v{{ op }}q_f32(a, b))
 
-#define vf_mul vmulq_f32
-
-#define vf_div vdivq_f32
+{% endfor %}
+/* A true division. Fast-math flags would allow a product with a reciprocal, or its estimate. */
+static INLINE vf_value vf_div(vf_value a, vf_value b)
+{
+    vf_value ratio;
+    __asm__("fdiv %0.4s, %1.4s, %2.4s" : "=w"(ratio) : "w"(a), "w"(b));
+    return ratio;
+}
 
 #define vf_fma(a, b, c) vfmaq_f32(c, a, b)
 
@@ -169,9 +180,19 @@ static INLINE void vf_dots(vf_sum *a, vf_sum *b, vf_operand x, const float *w)
 
 #define vf_clamp(x, low, high) vf_maximum(vf_minimum(x, vf_splat(high)), vf_splat(low))
 
-#define vf_below vcaltq_f32
+#define vf_bits vreinterpretq_u32_f32
 
-#define vf_equal vceqq_f32
+#define vf_size(x) vandq_u32(vf_bits(x), vdupq_n_u32(0x7FFFFFFF))
+
+/* On the bits, so that NaN is caught whatever the compiler assumes of floats. */
+#define vf_below(x, limit) vcltq_u32(vf_size(x), vf_bits(limit))
+
+/* On the bits, so that a subnormal is not 0 even where the FPU flushes it. b is never NaN. */
+static INLINE vf_mask vf_equal(vf_value a, vf_value b)
+{
+    const vf_mask nonzero = vtstq_u32(vorrq_u32(vf_bits(a), vf_bits(b)), vdupq_n_u32(0x7FFFFFFF));
+    return vornq_u32(vceqq_u32(vf_bits(a), vf_bits(b)), nonzero);
+}
 
 #define vf_select vbslq_f32
 

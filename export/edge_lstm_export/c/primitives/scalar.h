@@ -1,5 +1,5 @@
 {% from "float_activations.h" import activations %}
-/* One value at a time, in plain C. Right where int has 16 bits; >> must keep the sign. */
+/* One value at a time, in plain C. int may have 16 bits, but >> must keep the sign. */
 
 #define move memmove
 
@@ -37,7 +37,7 @@ static INLINE s_value s_minimum(s_value a, s_value b) { return a < b ? a : b; }
 
 static INLINE s_value s_if_positive(s_value x, int16_t height) { return x > 0 ? height : 0; }
 
-/* Taking the sign of 0 as +1 changes no result. */
+/* a * b / 2^shift, rounded as the reference does. Taking the sign of 0 as +1 changes nothing. */
 static INLINE s_value s_mul(s_value a, s_value b, int shift)
 {
     const int32_t product = a * b;
@@ -46,6 +46,7 @@ static INLINE s_value s_mul(s_value a, s_value b, int shift)
 
 static INLINE s_value s_gate(s_value a, s_value gate, int shift) { return s_mul(a, gate, shift); }
 
+/* 65536 * sigmoid(k / 24). tanh reads it too, and both interpolate. */
 static const uint16_t s_table[257] = {{ (table.tolist() + [65535]) | initializer }};
 
 static NOINLINE s_value s_sigmoid(s_value x)
@@ -114,19 +115,64 @@ static INLINE uint32_t sf_bits(float x)
     return bits;
 }
 
+{% if exact %}
+/* Rounds x to a float and hides where it came from. So no flag, -ffast-math included, lets the
+ * compiler fuse, reorder or widen the operations around it. */
+static INLINE sf_value sf_rounded(sf_value x)
+{
+#if GNU_C
+    __asm__("" : FLOAT_REGISTER(x));
+    return x;
+#else
+    volatile float stored = x;
+    return stored;
+#endif
+}
+
+#if defined(__SSE_MATH__)
+#define FLOAT_REGISTER "+x"
+#elif defined(__aarch64__)
+#define FLOAT_REGISTER "+w"
+#elif defined(__ARM_FP) && !defined(__SOFTFP__) && (defined(__thumb2__) || !defined(__thumb__))
+#define FLOAT_REGISTER "+t"
+#else
+#define FLOAT_REGISTER "+r"
+#endif
+
+/* A true division. Fast-math flags would allow a product with a reciprocal, or its estimate. */
+static INLINE sf_value sf_div(sf_value a, sf_value b)
+{
+#if GNU_C && defined(__SSE_MATH__) && defined(__AVX__)
+    __asm__("vdivss { %1, %0, %0|%0, %0, %1}" : "+x"(a) : "x"(b));
+#elif GNU_C && defined(__SSE_MATH__)
+    __asm__("divss { %1, %0|%0, %1}" : "+x"(a) : "x"(b));
+#elif GNU_C && defined(__aarch64__)
+    __asm__("fdiv %s0, %s0, %s1" : "+w"(a) : "w"(b));
+#elif GNU_C
+    __asm__ volatile("" : FLOAT_REGISTER(b));
+    a = sf_rounded(a / b);
+#else
+    a = sf_rounded(a / sf_rounded(b));
+#endif
+    return a;
+}
+{% else %}
+#define sf_rounded(x) (x)
+
+static INLINE sf_value sf_div(sf_value a, sf_value b) { return a / b; }
+{% endif %}
+
+static INLINE sf_value sf_add(sf_value a, sf_value b) { return sf_rounded(a + b); }
+
+static INLINE sf_value sf_sub(sf_value a, sf_value b) { return sf_rounded(a - b); }
+
+static INLINE sf_value sf_mul(sf_value a, sf_value b) { return sf_rounded(a * b); }
+
 /* Adding 1.5 * 2^23 leaves x, rounded to the nearest even integer, in the lowest bits. */
 static INLINE void sf_store16(int16_t *to, sf_value x)
 {
     *to = (int16_t)((int32_t)sf_bits(x + 12582912.0f) - 0x4B400000L);
 }
-
-static INLINE sf_value sf_add(sf_value a, sf_value b) { return a + b; }
-
-static INLINE sf_value sf_sub(sf_value a, sf_value b) { return a - b; }
-
-static INLINE sf_value sf_mul(sf_value a, sf_value b) { return a * b; }
-
-static INLINE sf_value sf_div(sf_value a, sf_value b) { return a / b; }
 
 static INLINE sf_value sf_fma(sf_value a, sf_value b, sf_value c) { return a * b + c; }
 
@@ -147,7 +193,12 @@ static INLINE sf_mask sf_below(sf_value x, sf_value limit)
     return (sf_bits(x) & 0x7FFFFFFFUL) < sf_bits(limit);
 }
 
-static INLINE sf_mask sf_equal(sf_value a, sf_value b) { return a == b; }
+/* On the bits, so that a subnormal is not 0 even where the FPU flushes it. b is never NaN. */
+static INLINE sf_mask sf_equal(sf_value a, sf_value b)
+{
+    const uint32_t x = sf_bits(a), y = sf_bits(b);
+    return x == y || (x | y) << 1 == 0;
+}
 
 static INLINE sf_value sf_select(sf_mask mask, sf_value a, sf_value b) { return mask ? a : b; }
 

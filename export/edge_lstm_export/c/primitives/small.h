@@ -26,7 +26,7 @@ static INLINE s_operand{{ bits }} s_broadcast{{ bits }}(const uint{{ bits }}_t *
 /* Keeps the sums in the eight low registers, and the compiler from running ahead and spilling. */
 static INLINE s_sum s_pinned(s_sum sum)
 {
-#if defined(__GNUC__) && defined(__thumb__) && !defined(__thumb2__)
+#if GNU_C && defined(__thumb__) && !defined(__thumb2__)
     __asm__ volatile("" : "+l"(sum));
 #endif
     return sum;

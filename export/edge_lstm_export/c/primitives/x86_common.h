@@ -43,7 +43,7 @@ static INLINE v_value v_broadcast16(const void *x)
 /* The byte products want one side unsigned; the bias takes the 128 back. */
 #define v_broadcast8(x) {{ mm }}_xor_si{{ bits }}(v_broadcast16(x), {{ mm }}_set1_epi8(-128))
 
-/* Holds a sum in its register. Without this, GCC copies and spills the sums on every turn. */
+/* Holds a sum in its register. Without this, GCC copies and spills the sums in every iteration. */
 static INLINE v_sum v_pinned(v_sum sum)
 {
 #if !defined(__clang__) && defined(__AVX{{ "512F" if bits == 512 else "2" }}__)

@@ -15,13 +15,33 @@ typedef __m256 vf_mask;
 
 #define vf_store _mm256_storeu_ps
 
-#define vf_add _mm256_add_ps
+/* Hides where x came from, so that no flag lets the compiler fuse or reorder around it. */
+static INLINE vf_value vf_rounded(vf_value x)
+{
+#ifdef __AVX__
+    __asm__("" : "+x"(x));
+#endif
+    return x;
+}
 
-#define vf_sub _mm256_sub_ps
+{% for op in ("add", "sub", "mul") %}
+#define vf_{{ op }}(a, b) {{ "vf_rounded" if exact }}(_mm256_{{ op }}_ps(a, b))
 
-#define vf_mul _mm256_mul_ps
-
+{% endfor %}
+{% if exact %}
+/* A true division. Fast-math flags would allow a product with an estimate of the reciprocal. */
+static INLINE vf_value vf_div(vf_value a, vf_value b)
+{
+#ifdef __AVX__
+    __asm__("vdivps { %1, %0, %0|%0, %0, %1}" : "+x"(a) : "x"(b));
+    return a;
+#else
+    return _mm256_div_ps(a, b);
+#endif
+}
+{% else %}
 #define vf_div _mm256_div_ps
+{% endif %}
 
 #define vf_fma _mm256_fmadd_ps
 
@@ -54,12 +74,19 @@ static INLINE vf_value vf_clamp(vf_value x, float low, float high)
     return vf_maximum(vf_minimum(x, vf_splat(high)), vf_splat(low));
 }
 
-static INLINE vf_mask vf_below(vf_value x, vf_value limit)
-{
-    return _mm256_cmp_ps(_mm256_andnot_ps(vf_splat(-0.0f), x), limit, _CMP_LT_OQ);
-}
+#define vf_bits _mm256_castps_si256
 
-#define vf_equal(a, b) _mm256_cmp_ps(a, b, _CMP_EQ_OQ)
+#define vf_size(x) _mm256_and_si256(vf_bits(x), _mm256_set1_epi32(0x7FFFFFFF))
+
+/* On the bits, so that NaN is caught whatever the compiler assumes of floats. */
+#define vf_below(x, limit) _mm256_castsi256_ps(_mm256_cmpgt_epi32(vf_bits(limit), vf_size(x)))
+
+/* On the bits, so that a subnormal is not 0 even where the FPU flushes it. b is never NaN. */
+static INLINE vf_mask vf_equal(vf_value a, vf_value b)
+{
+    const __m256i zeros = _mm256_cmpeq_epi32(vf_size(_mm256_or_ps(a, b)), _mm256_setzero_si256());
+    return _mm256_castsi256_ps(_mm256_or_si256(_mm256_cmpeq_epi32(vf_bits(a), vf_bits(b)), zeros));
+}
 
 #define vf_select(mask, a, b) _mm256_blendv_ps(b, a, mask)
 
