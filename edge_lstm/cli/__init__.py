@@ -2,32 +2,33 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
+import importlib
 import io
 import logging
 import sys
-from collections.abc import Callable
 from typing import Annotated, NoReturn
 
 import typer
 
-from edge_lstm.cli import boards, checking, deploying, making, streaming
 from edge_lstm.cli.groups import with_groups_expanded
 from edge_lstm.cli.output import printable
 from firmware_ref import EdgeLstmError
 
-_COMMANDS: dict[str, Callable[..., None]] = {
-    "demo": making.demo,
-    "train": making.train,
-    "import": making.import_,
-    "search": making.search,
-    "threshold": making.threshold,
-    "export": deploying.export,
-    "stream": streaming.stream,
-    "boards": boards.boards,
-    "compare": checking.compare,
-    "verify": boards.verify,
-    "inspect": checking.inspect,
-    "bench": checking.bench,
+_COMMANDS = {
+    "demo": "making.demo",
+    "train": "making.train",
+    "import": "making.import_",
+    "search": "making.search",
+    "threshold": "making.threshold",
+    "export": "deploying.export",
+    "stream": "streaming.stream",
+    "boards": "boards.boards",
+    "compare": "checking.compare",
+    "verify": "boards.verify",
+    "inspect": "checking.inspect",
+    "bench": "checking.bench",
 }
 
 
@@ -45,11 +46,13 @@ def _start(
 
 
 def _application(first_word: str) -> typer.Typer:
-    """With only the command that is asked for, since building them all slows start-up."""
+    """With only the command that is asked for, since loading them all slows start-up."""
     app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
     app.callback(invoke_without_command=True)(_start)
     for name in [first_word] if first_word in _COMMANDS else _COMMANDS:
-        app.command(name)(with_groups_expanded(_COMMANDS[name]))
+        module, _, function = _COMMANDS[name].partition(".")
+        command = getattr(importlib.import_module(f"{__name__}.{module}"), function)
+        app.command(name)(with_groups_expanded(command))
     return app
 
 
@@ -65,6 +68,9 @@ def _fail(message: str, status: int = 1) -> NoReturn:
 
 
 def main() -> None:
+    # Imports and parsed rows make many objects and few cycles, so looking for cycles is slow.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     for output in (sys.stdout, sys.stderr):
         if isinstance(output, io.TextIOWrapper):  # on Windows, a pipe would get a legacy code page
             output.reconfigure(encoding="utf-8", errors="backslashreplace")

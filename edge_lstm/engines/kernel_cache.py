@@ -28,9 +28,11 @@ def _generator_digest() -> str:
     digest = hashlib.sha256(f"{platform.machine()}{sys.platform}{sys.maxsize}".encode())
     packages = edge_lstm_export.__file__, firmware_ref.__file__, __file__
     for package in packages:
-        for path in sorted(Path(package).parent.rglob("*")):
-            if path.suffix in (".py", ".h", ".jinja"):
-                digest.update(path.read_bytes())
+        for folder, subfolders, files in os.walk(Path(package).parent):
+            subfolders[:] = sorted(set(subfolders) - {"__pycache__"})
+            for name in sorted(files):
+                if name.endswith((".py", ".h", ".jinja")):
+                    digest.update(Path(folder, name).read_bytes())
     return digest.hexdigest()
 
 

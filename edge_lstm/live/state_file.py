@@ -41,8 +41,8 @@ class StateFile:
 
     def __init__(self, path: Path) -> None:
         self.path = path.resolve()
-        if self.path.is_dir():
-            raise EdgeLstmError(f"--state takes a file, and {path} is a folder")
+        if self.path.exists() and not self.path.is_file():
+            raise EdgeLstmError(f"--state takes an ordinary file, which {path} is not")
         try:
             self.path.parent.mkdir(parents=True, exist_ok=True)
             self._journal = Path(f"{self.path}.journal").open("a+b", buffering=0)  # noqa: SIM115

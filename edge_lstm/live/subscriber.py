@@ -180,5 +180,8 @@ class Subscriber(Source):
         if self._session:
             reachable = self._session.connected.is_set()
             self._session.close()
+            queued = [self._session.messages.get() for _ in range(self._session.messages.qsize())]
+            if lost := sum(bool(m.payload) and not (m.packet_id and self._durable) for m in queued):
+                self._tally.lose(lost, "they were still queued at the end")
             if reachable and not self._durable:
                 self._session.discard(self._name)
