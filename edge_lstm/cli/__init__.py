@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import atexit
-import gc
 import importlib
 import io
 import logging
@@ -68,9 +66,6 @@ def _fail(message: str, status: int = 1) -> NoReturn:
 
 
 def main() -> None:
-    # Imports and parsed rows make many objects and few cycles, so looking for cycles is slow.
-    gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
     for output in (sys.stdout, sys.stderr):
         if isinstance(output, io.TextIOWrapper):  # on Windows, a pipe would get a legacy code page
             output.reconfigure(encoding="utf-8", errors="backslashreplace")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from pathlib import Path
 from typing import Annotated
 
@@ -52,6 +53,7 @@ def stream(
     read: Reading,
 ) -> None:
     """Print a result for each reading of a log or a live feed."""
+    gc.set_threshold(100_000)  # imports and parsed rows make many objects, but few cycles
     from edge_lstm.live.service import Service, serve
 
     loaded = edge_lstm.load(model)

@@ -143,7 +143,7 @@ class FollowedSource(Source):
     def __iter__(self) -> Iterator[list[Readings]]:
         for lines in self._follower:
             batch = self._parser.parse(lines)
-            if not self._parser.undecided:
+            if not self._parser.held_back:
                 self._position, self._head = self._follower.position, self._parser.reader.head
             yield batch
 

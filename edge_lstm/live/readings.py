@@ -103,7 +103,7 @@ class LineParser:
     ) -> None:
         self._on_fault, self._keyed = on_fault, keyed
         self.reader = TextReader(request, lambda line, problem: self._on_fault(line, problem))
-        self.undecided = False  # lines are held back until later ones show what they are
+        self.held_back = 0  # lines, until later ones show what they are
         self._first = True
 
     def relearn(self, head: Iterable[str]) -> None:
@@ -113,11 +113,11 @@ class LineParser:
         self._on_fault = on_fault
 
     def parse(self, lines: list[str], *, last: bool = False) -> list[Readings]:
-        if not lines and not (last and self.undecided):
+        if not lines and not (last and self.held_back):
             return []
         records = self.reader.feed(lines, last=last)
         columns = self.reader.columns
-        self.undecided = columns is None and (self.undecided or any(map(str.strip, lines)))
+        self.held_back = 0 if columns else self.held_back + sum(map(bool, map(str.strip, lines)))
         if records is None or not len(records):
             return []
         long_form = columns is not None and columns.sensor is not None

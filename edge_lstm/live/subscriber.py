@@ -19,7 +19,7 @@ from edge_lstm.live.topics import TopicReader
 
 _MAX_QUEUED = 100_000  # messages at QoS 0; the broker limits the others
 _MAX_BATCH = 500  # messages
-_REMEMBERED = 1000  # messages; far more than brokers leave unacknowledged
+_REMEMBERED = 1000  # messages, besides those whose acknowledgement may not have arrived
 _POLL_SECONDS = 0.2
 _log = logging.getLogger(__name__)
 
@@ -44,6 +44,9 @@ class _Session(Connection):
         self.overflows = self.restarts = 0  # messages dropped; times the broker had no session
         self._filters, self.subscribed = list(filters), list(former)
         self.client.on_message, self.client.on_subscribe = self._on_message, self._on_subscribed
+        self.client.on_unsubscribe = self._on_unsubscribed
+        self._asked: tuple[int, _Message] | None = None
+        self._answered = 0
 
     def on_connected(self, *, resumed: bool) -> None:
         self.restarts += bool(self.subscribed) and not resumed
@@ -75,6 +78,22 @@ class _Session(Connection):
         payload = b"" if message.retain else message.payload[: MAX_LINE + 1]
         packet_id = message.mid if message.qos else 0
         self.messages.put(_Message(message.topic, payload, packet_id, message.dup, self.number))
+
+    def _on_unsubscribed(self, _client: Any, _data: Any, request: int, *_details: Any) -> None:
+        self._answered = request
+
+    def confirmed(self, acknowledged: _Message) -> _Message | None:
+        """A message whose acknowledgement the broker has read, if an earlier call has found one.
+
+        Nothing answers an acknowledgement. But a broker reads in order, so the answer to a later
+        request will do, and leaving a topic that was never joined is a harmless one.
+        """
+        if self._asked is None or self._asked[1].connection != self.number:
+            self._asked = self.client.unsubscribe("edge-lstm/none")[1], acknowledged
+        elif self._asked[0] == self._answered:
+            message, self._asked = self._asked[1], None
+            return message
+        return None
 
     def discard(self, name: str) -> None:
         """Or the broker would queue messages for ever. A clean connection ends a session."""
@@ -143,8 +162,6 @@ class Subscriber(Source):
     def _remember(self, packet_id: int, digest: str) -> None:
         self._received.pop(packet_id, None)
         self._received[packet_id] = digest
-        if len(self._received) > _REMEMBERED:
-            del self._received[next(iter(self._received))]
 
     def bookmark(self) -> dict[str, Any]:
         return {
@@ -170,11 +187,24 @@ class Subscriber(Source):
         return bool(self._unacknowledged)
 
     def acknowledge(self) -> None:
-        for message in self._unacknowledged:
-            # On a later connection its id may mean another message. If not, it will come again.
-            if self._session and message.connection == self._session.number:
-                self._session.client.ack(message.packet_id, 1)
-        self._unacknowledged.clear()
+        messages, self._unacknowledged, session = self._unacknowledged, [], self._session
+        if session is None:
+            return
+        # An id from an earlier connection may now mean another message. If not, it will come again.
+        current = [message for message in messages if message.connection == session.number]
+        for message in current:
+            session.client.ack(message.packet_id, 1)
+        crowded = len(self._received) > 1.5 * _REMEMBERED
+        if current and crowded and (confirmed := session.confirmed(current[-1])):
+            self._forget_up_to(confirmed.packet_id)
+
+    def _forget_up_to(self, last_id: int) -> None:
+        if last_id not in self._received:
+            return
+        for packet_id in list(self._received)[:-_REMEMBERED]:
+            del self._received[packet_id]
+            if packet_id == last_id:
+                break
 
     def close(self) -> None:
         if self._session:

@@ -19,6 +19,7 @@ from firmware_ref import EdgeLstmError, Model
 
 _FILTER = re.compile(r"((\+|[^+#/]*)/)*(\+|#|[^+#/]*)")
 _TOPIC_AND_FIELD = re.compile(r"(.*[^/])#(.+)")
+_MAX_HELD_BACK = 10  # lines
 _ONE_VALUE = re.compile(r"[^\s,;{\[]+")
 
 
@@ -117,7 +118,7 @@ class TopicReader:
             raise EdgeLstmError("inputs from several topics are keyed by topic; leave out --key")
         self.key = key or ("topic" if any(wildcards) else None)
         if key and not self._key_is_field:
-            self._request = replace(request, texts=request.texts[1:])
+            self._request = replace(request, texts=request.texts[1:], keys=())
         # Under one wildcard filter, a lone value can be named by its topic, as in room/temp.
         self._named_by_topic = (
             self.filters == [topic]
@@ -170,7 +171,9 @@ class TopicReader:
         except EdgeLstmError as error:  # one device must not end the service for the others
             self._pass_over(topic, str(error))
             return []
-        self._parsers[topic, inputs] = parser
+        # A topic that never has readings must not pile up lines to look through.
+        if parser.held_back <= _MAX_HELD_BACK:
+            self._parsers[topic, inputs] = parser
         if len(self._parsers) > MAX_KEYS * len(self._fields):
             del self._parsers[next(iter(self._parsers))]
         if self.key and not self._key_is_field:

@@ -5,11 +5,12 @@ import os
 import pty
 import queue
 import signal
+import socket
 import subprocess
 import sys
 import threading
 import tty
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import numpy as np
 import paho.mqtt.client as paho
@@ -85,6 +86,30 @@ def mosquitto(folder, port, settings="allow_anonymous true"):
             yield
         finally:
             broker.kill()
+
+
+@contextmanager
+def one_way_relay(port):
+    """For one connection to `port`. Yields its own port, and an event that cuts the way there."""
+    cut = threading.Event()
+
+    def forward(origin, destination, dropping):
+        with suppress(OSError):
+            while chunk := origin.recv(1 << 16):
+                if not dropping():
+                    destination.sendall(chunk)
+
+    def relay():
+        with server.accept()[0] as near:
+            threading.Thread(target=forward, args=(far, near, bool), daemon=True).start()
+            forward(near, far, cut.is_set)
+
+    with (
+        socket.create_server(("127.0.0.1", 0)) as server,
+        socket.create_connection(("127.0.0.1", port)) as far,
+    ):
+        threading.Thread(target=relay, daemon=True).start()
+        yield server.getsockname()[1], cut
 
 
 @contextmanager

@@ -7,7 +7,17 @@ import sys
 import numpy as np
 import pytest
 
-from tests.edge_lstm.live.rigs import FRAME, LINES, Running, append, client, forecasts, mosquitto
+from tests.edge_lstm.live.rigs import (
+    FRAME,
+    LINES,
+    Running,
+    append,
+    client,
+    forecasts,
+    mosquitto,
+    one_way_relay,
+)
+from tests.logs import daily_frame
 from tests.random_models import random_model
 from tests.tools import free_port, need, run, wait_for
 
@@ -172,6 +182,30 @@ def test_a_message_that_comes_again_is_no_extra_step(broker, model_file, wanted,
         for temp in FRAME["temp"][1:3]:
             publish("room", temp)
         assert stream.wait_for(3) == wanted[:3]
+
+
+def test_thousands_of_lost_acknowledgements_make_no_extra_step(forecaster, model_file, tmp_path):
+    temps, port = daily_frame(5001)["temp"], free_port()
+    wanted = forecaster.stream().run(temps)[:, 0].tolist()
+    settings = "allow_anonymous true\nmax_inflight_messages 0\nmax_queued_messages 10000"
+
+    def running(port):
+        return Running(model_file, f"mqtt://127.0.0.1:{port}/room", "--state", tmp_path / "state")
+
+    with mosquitto(tmp_path, port, settings), client(port) as (sensor, _):
+        with one_way_relay(port) as (relay, cut), running(relay) as stream:
+            stream.wait_to_say("listening to")
+            for row, temp in enumerate(temps[:5000]):
+                if row == 2500:
+                    stream.wait_for(row)
+                    cut.set()
+                sensor.publish("room", temp, 1)
+            assert stream.wait_for(5000) == wanted[:5000]
+            assert stream.stop() == 0
+        with running(port) as stream:
+            sensor.publish("room", temps[5000], 1)
+            assert stream.wait_for(1) == wanted[5000:]
+            assert stream.stop() == 0
 
 
 def test_readings_that_a_sensor_sends_again_are_no_extra_steps(broker, model_file, wanted):
