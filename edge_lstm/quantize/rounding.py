@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from firmware_ref import EdgeLstmError
-from firmware_ref.ir import bounds
+from firmware_ref.ir import bounds, ops
 from firmware_ref.ir.graph import Array, Format, Graph, Value
 from firmware_ref.ir.op import Op
 from firmware_ref.network import Network
@@ -52,23 +52,35 @@ def integer_graph(
     network: Network,
     moments: Mapping[str, Moments] | None = None,
     settled: Mapping[str, Array] | None = None,
+    precise: Collection[str] = (),
 ) -> Graph:
-    """`moments` turns on compensated rounding; `settled` holds the results of `settle`.
+    """`moments` turns on compensated rounding, and `settled` holds the results of `settle`.
 
-    Both are keyed as `Trace.products` is.
+    A product in `precise` gets a second int8 matrix for what the first one lost, which makes
+    about 16 bits. All three go by the names of `Trace.products`.
     """
     trace = network.trace()
-    products = {
-        product: round_dense(product, (moments or {}).get(name), (settled or {}).get(name))
-        for name, product in trace.products.items()
-    }
+    name_of = {product: name for name, product in trace.products.items()}
 
-    def arrays(value: Value) -> Mapping[str, Array]:
+    def rounded(value: Value, inputs: tuple[Value, ...]) -> Value:
+        new = replace(value, inputs=inputs)
         if value.op == Op.CONSTANT and value.format.fixed:
-            return {"values": round_constant(value.arrays["values"], value.format)}
-        return products.get(value, value.arrays)
+            return replace(
+                new, arrays={"values": round_constant(value.arrays["values"], value.format)}
+            )
+        if value.op != Op.DENSE:
+            return new
+        name = name_of[value]
+        seen = (moments or {}).get(name)
+        coarse = replace(new, arrays=round_dense(new, seen, (settled or {}).get(name)))
+        if name not in precise:
+            return coarse
+        held = real_arrays(coarse)
+        lost = replace(new, arrays={role: new.arrays[role] - held[role] for role in held}, name="")
+        fine = replace(lost, arrays=round_dense(lost, seen))
+        return ops.named(value.name, ops.add(replace(coarse, name=""), fine))
 
-    integer = trace.graph.with_arrays(arrays, integer=True)
+    integer = trace.graph.rewritten(rounded, integer=True)
     bounds.prove(integer)
     return integer
 
@@ -78,12 +90,19 @@ def weight_steps(dense: Value, multiplier: Array, shift: Array) -> Array:
     return np.asarray(multiplier / 2.0**shift * dense.format.scale / dense.inputs[0].format.scale)
 
 
+def real_arrays(dense: Value) -> dict[str, Array]:
+    """The real weights and bias that an integer product stands for."""
+    rows = dense.arrays
+    step = weight_steps(dense, rows["multiplier"], rows["shift"])
+    bias = rows["bias"] * step * dense.inputs[0].format.scale
+    return {"weights": rows["weights"] * step[:, None], "bias": bias}
+
+
 def settle(dense: Value, moments: Moments) -> Array:
     """Move the float weights, in place, onto their int8 values. Returns each row's ratio."""
     rows = round_dense(dense, moments)
-    step = weight_steps(dense, rows["multiplier"], rows["shift"])
-    dense.arrays["weights"][...] = rows["weights"] * step[:, None]
-    dense.arrays["bias"][...] = rows["bias"] * step * dense.inputs[0].format.scale
+    for role, array in real_arrays(replace(dense, arrays=rows)).items():
+        dense.arrays[role][...] = array
     return np.asarray(rows["multiplier"] / 2.0 ** rows["shift"])
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from edge_lstm.quantize.rounding import round_dense, weight_steps
+from edge_lstm.quantize.rounding import real_arrays, round_dense
 from firmware_ref import Model
 from firmware_ref.ir.arithmetic import Kernel, kernel, saturate
 from firmware_ref.ir.graph import Array, Graph, Value
@@ -39,10 +39,7 @@ def _rounding(chosen: Value, *, weights: bool) -> Callable[[Graph, Value], Kerne
         if value is not chosen:
             return kernel(graph, value)
         if weights:
-            rows = round_dense(value)
-            rounded = (
-                rows["weights"] * weight_steps(value, rows["multiplier"], rows["shift"])[:, None]
-            )
+            rounded = real_arrays(replace(value, arrays=round_dense(value)))["weights"]
             return kernel(
                 graph, replace(value, arrays={**value.arrays, "weights": rounded.astype("f4")})
             )

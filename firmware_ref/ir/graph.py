@@ -161,14 +161,13 @@ class Graph:
             states = reached
             roots = [result, *(state.after for state in states)]
 
-    def with_arrays(
-        self, arrays: Callable[[Value], Mapping[str, Array]], *, integer: bool
+    def rewritten(
+        self, change: Callable[[Value, tuple[Value, ...]], Value], *, integer: bool
     ) -> Graph:
-        """The same ops, with other weights and constants."""
+        """`change` takes each value and its new inputs, and gives the value that replaces it."""
         new: dict[Value, Value] = {}
         for value in self.values:
-            inputs = tuple(new[source] for source in value.inputs)
-            new[value] = replace(value, inputs=inputs, arrays=arrays(value))
+            new[value] = change(value, tuple(new[source] for source in value.inputs))
 
         def relinked(states: Iterable[State]) -> tuple[State, ...]:
             return tuple(State(new[state.before], new[state.after]) for state in states)

@@ -12,7 +12,7 @@ from edge_lstm.quantize.rounding import round_constant
 from edge_lstm.tasks.anomaly.detection import FEW_SAMPLES, GROSS, ordinary_rows
 from firmware_ref import EdgeLstmError
 from firmware_ref.heads.detector import SCORE_SPREAD, WARM_UP, Detector
-from firmware_ref.ir.graph import Array, Graph
+from firmware_ref.ir.graph import Array, Graph, Value
 from firmware_ref.model import AnyModel
 from firmware_ref.network import Network
 
@@ -55,10 +55,11 @@ def with_threshold(model: AnyModel, threshold: float) -> AnyModel:
     exact = whole * np.float32(format.scale)
 
     def moved(graph: Graph, numbers: Array) -> Graph:
-        return graph.with_arrays(
-            lambda value: {"values": numbers} if value.name == "threshold" else value.arrays,
-            integer=graph.integer,
-        )
+        def change(value: Value, inputs: tuple[Value, ...]) -> Value:
+            arrays = {"values": numbers} if value.name == "threshold" else value.arrays
+            return replace(value, inputs=inputs, arrays=arrays)
+
+        return graph.rewritten(change, integer=graph.integer)
 
     detector = replace(detector_of(model.network), threshold=float(exact[0]))
     return replace(

@@ -167,10 +167,11 @@ def test_recovery_tries_each_remedy_and_each_helps(forecaster):
         return losses[-1]
 
     best = quantize(network, steps, loss, Settings(max_loss=0))
-    plain, compensated, tuned, wide, wide_and_tuned = losses
+    plain, compensated, tuned, wide, wide_and_tuned, precise, *_ = losses
     assert max(compensated, tuned) < plain
     assert min(wide, wide_and_tuned) < min(compensated, tuned)
-    assert "16-bit" in best.method
+    assert precise < 0.7 * min(wide, wide_and_tuned)
+    assert "16-bit weights" in best.method
     assert (
         quantize(network, steps, loss, Settings(max_loss=compensated)).method
         == "compensated rounding"
