@@ -10,7 +10,7 @@ import numpy as np
 
 from firmware_ref.cells import NARROW, Formats, cell_named
 from firmware_ref.ir import ops
-from firmware_ref.ir.graph import GATE, UNIT, Array, CellSpan, Format, State, Value, ancestors
+from firmware_ref.ir.graph import GATE, UNIT, Array, CellSpan, Format, Span, State, Value, ancestors
 from firmware_ref.parts import Observed, Part, reach_for
 from firmware_ref.tracing import Tracing, spanning
 
@@ -134,3 +134,32 @@ class Dense(Layer, kind="dense"):
             return self.activation
         activation = "" if self.activation == "linear" else f", {self.activation}"
         return f"dense({len(self.weights['bias'])}{activation})"
+
+
+@dataclass(frozen=True, eq=False)
+class Convolution(Dense, kind="convolution"):
+    """Causal and 1-D: a dense layer over `kernel` steps, oldest first. A reset pads with zeros."""
+
+    kernel: int = 1
+    dilation: int = 1  # steps from one tap to the next
+
+    @property
+    def input_weights(self) -> Array:
+        return self.weights["weights"].reshape(len(self.weights["bias"]), self.kernel, -1)
+
+    def trace(self, tracing: Tracing, x: Value, window: int = 0) -> Value:
+        ops.require(min(self.kernel, self.dilation) >= 1, "a bad kernel or dilation")
+        if self.kernel == 1:
+            return super().trace(tracing, x)
+        ops.require(not window, "a convolution cannot run in windows")
+        kept = (self.kernel - 1) * self.dilation * x.size
+        history = ops.state(f"history{len(tracing.spans) + 1}", kept, x.format)
+        recent = ops.concat(history, x)
+        state = tracing.keep(history, ops.slice_of(recent, x.size, kept))
+        starts = np.arange(self.kernel) * self.dilation * x.size
+        taps = ops.take(recent, np.add.outer(starts, np.arange(x.size)).reshape(-1))
+        tracing.spans.append(Span(x, (state,), taps))
+        return super().trace(tracing, taps)
+
+    def __str__(self) -> str:
+        return super().__str__().replace("dense(", f"convolution({self.kernel} steps, ")

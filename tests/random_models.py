@@ -14,7 +14,7 @@ from firmware_ref.heads.forecast import Forecast
 from firmware_ref.heads.readout import Readout
 from firmware_ref.ir import ops
 from firmware_ref.ir.graph import GATE, UNIT, Format, Graph, State
-from firmware_ref.layers import Dense, Recurrent
+from firmware_ref.layers import Convolution, Dense, Recurrent
 from firmware_ref.network import Network
 from firmware_ref.scaling import Scaling
 from firmware_ref.training_record import TrainingRecord
@@ -132,6 +132,26 @@ def random_import(inputs=3, hidden=12, cell="lstm", window=5, seed=0, layers=2):
     return model_of(Network(scaling, stack, output, window))
 
 
+def random_convolution(rng, inputs, outputs, kernel, dilation=1, activation="relu"):
+    shape = outputs, kernel * inputs
+    weights = {
+        "weights": f32(rng.normal(0, 1 / np.sqrt(shape[1]), shape)),
+        "bias": f32(rng.normal(0, 0.5, outputs)),
+    }
+    return Convolution(weights, activation, kernel=kernel, dilation=dilation)
+
+
+def random_convolutional(inputs=3, hidden=12, cell="lstm", seed=0):
+    """Convolutions before and after the cell, so of 16-bit and of 8-bit values."""
+    rng, network = np.random.default_rng(seed), random_model(inputs, hidden, seed=seed).network
+    layers = (
+        random_convolution(rng, network.scaling.width, 7, kernel=3, dilation=2),
+        random_layer(rng, cell, 7, hidden),
+        random_convolution(rng, hidden, hidden, kernel=2, activation="tanh"),
+    )
+    return model_of(replace(network, layers=layers))
+
+
 TASKS = {
     "forecast": lambda cell: random_model(
         3, 20, 2, cell, targets=(2, 0), horizon=3, interval=0.9, season=5, quirks=True
@@ -139,6 +159,7 @@ TASKS = {
     "anomaly": lambda cell: random_detector(cell=cell),
     "classify": lambda cell: random_classifier(cell=cell),
     "window": lambda cell: random_import(cell=cell),
+    "convolution": lambda cell: random_convolutional(cell=cell),
 }
 
 

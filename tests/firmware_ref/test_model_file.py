@@ -24,7 +24,7 @@ def test_a_model_comes_back_whole(task, tmp_path):
         assert loaded.stream(precision=precision).run(readings).tobytes() == wanted.tobytes()
 
 
-@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize("task", ["forecast", "anomaly", "classify", "window"])
 def test_files_of_format_version_1_still_give_their_answers(task):
     """Never regenerate these: they stand for what users have stored."""
     stored = ROOT / "tests" / "stored"
