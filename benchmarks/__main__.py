@@ -16,6 +16,7 @@ ALL = (
     "textbook",
     "anomalies",
     "classifiers",
+    "regression",
     "searches",
 )
 

@@ -79,7 +79,7 @@ class Network(Part, kind="network"):
                 x = ops.oldest(x) if number == last else x
             return x
 
-        given = HeadInput(sensed, ops.slice_of(fixed, 0, width), own, stack)
+        given = HeadInput(sensed, ops.slice_of(fixed, 0, width), own, fixed, stack)
         result = self.output.trace(tracing, given)
         assert tracing.head is not None
         return Trace(

@@ -58,11 +58,11 @@ class Scaling(Part, kind="scaling"):
 
     def features(self, sensed: Sensed) -> list[Feature]:
         kinds = (
-            ("change", sensed.change, self.change_gain),
-            ("level", sensed.level, self.level_gain),
+            ("change", sensed.change, self.change_gain, self.drift),
+            ("level", sensed.level, self.level_gain, self.centre),
         )
         return [
-            Feature(meaning, tuple(used.tolist()), ops.take(value, used), gain[used])
-            for meaning, value, gain in kinds
+            Feature(meaning, tuple(used.tolist()), ops.take(value, used), gain[used], offset[used])
+            for meaning, value, gain, offset in kinds
             if value is not None and len(used := np.flatnonzero(gain))
         ]

@@ -33,6 +33,7 @@ class Feature:
     inputs: tuple[int, ...]
     value: Value
     gain: Array
+    offset: Array  # what was subtracted from the quantity that `meaning` names
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,7 @@ class HeadInput:
     sensed: Sensed
     features: Value  # those of `Scaling`, in fixed point
     own_features: Value | None  # those that the head asked for, if any
+    all_features: Value  # both, in that order
     stack: Stack
 
 

@@ -36,6 +36,7 @@ class TrainingRecord(Mapping[str, Any]):
     time: str | None = None  # the time column, if the user had to name it
     label: str | None = None  # a classifier's label column
     sequence: str | None = None  # the column of sequence ids
+    target_markers: Array | None = None  # what means "no value" in targets that are not inputs
     cadence: StoredCadence = field(default_factory=lambda: StoredCadence(period=0.0, fill=False))
     range: Sequence[Array] | None = None  # each input's lowest, and each one's highest
     seen: SeenRows | None = None

@@ -10,6 +10,7 @@ from edge_lstm.quantize.rounding import integer_graph
 from edge_lstm.tasks.anomaly.detection import with_detector
 from firmware_ref.cells import CELLS, NARROW
 from firmware_ref.heads.classifier import Classifier
+from firmware_ref.heads.estimator import Estimator
 from firmware_ref.heads.forecast import Forecast
 from firmware_ref.heads.readout import Readout
 from firmware_ref.ir import ops
@@ -32,9 +33,15 @@ def random_layer(rng, cell, inputs, hidden, gain=1.5, **formats):
     return Recurrent(cell, weights, **{"hidden_bits": CELLS[cell].hidden_bits, **formats})
 
 
-def model_of(network):
+def model_of(network, precise=()):
     names = tuple(f"x{k}" for k in range(len(network.scaling.centre)))
-    return Model(names, network, integer_graph(network), network.trace().graph, TrainingRecord())
+    return Model(
+        names,
+        network,
+        integer_graph(network, precise=precise),
+        network.trace().graph,
+        TrainingRecord(),
+    )
 
 
 def random_model(
@@ -152,12 +159,30 @@ def random_convolutional(inputs=3, hidden=12, cell="lstm", seed=0):
     return model_of(replace(network, layers=layers))
 
 
+def random_regressor(inputs=3, hidden=12, cell="lstm", seed=0):
+    """With bounds, the time since the reset, and 16-bit weights in its first layer."""
+    rng, scaling = np.random.default_rng(seed), random_model(inputs, seed=seed).network.scaling
+    scaling = replace(scaling, change_gain=0 * scaling.change_gain)
+
+    def linear(rows, columns):
+        return {
+            "weights": f32(rng.normal(0, 0.4, (rows, columns))),
+            "bias": f32(rng.normal(0, 1, rows)),
+        }
+
+    layers = Dense(linear(6, 3 * inputs + 1)), random_layer(rng, cell, 6, hidden)
+    units, level_gain = (f32([4, 0.5]), f32([60, -1])), scaling.level_gain
+    output = Estimator(("life", "wear"), 0.9, *units, linear(6, hidden), level_gain, (3, 40), 70)
+    return model_of(Network(scaling, layers, output), precise=["layer1.weights"])
+
+
 TASKS = {
     "forecast": lambda cell: random_model(
         3, 20, 2, cell, targets=(2, 0), horizon=3, interval=0.9, season=5, quirks=True
     ),
     "anomaly": lambda cell: random_detector(cell=cell),
     "classify": lambda cell: random_classifier(cell=cell),
+    "regress": lambda cell: random_regressor(cell=cell),
     "window": lambda cell: random_import(cell=cell),
     "convolution": lambda cell: random_convolutional(cell=cell),
 }

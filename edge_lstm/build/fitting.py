@@ -11,7 +11,7 @@ from edge_lstm.build.assembly import assemble
 from edge_lstm.data import names, sequences
 from edge_lstm.data.log import Log, read_log
 from edge_lstm.data.series import cadence_record
-from edge_lstm.data.split import TEST, Split
+from edge_lstm.data.split import TEST, VALIDATION, Split
 from edge_lstm.evaluate.comparison import evaluate
 from edge_lstm.model import Model
 from edge_lstm.optional import needing
@@ -76,7 +76,7 @@ def seen_rows(job: Job, split: Split) -> SeenRows:
         return SeenRows(
             rows=series.rows, fingerprint=series.fingerprint(series.rows), held_out_rows=held_out
         )
-    rows = job.boundaries(series.rows)[1]
+    rows = int(np.searchsorted(series.steps.of_row, split.end_of(VALIDATION)))
     return SeenRows(rows=rows, fingerprint=series.fingerprint(rows))
 
 

@@ -15,10 +15,8 @@ import numpy as np
 
 from edge_lstm.build.fitting import job_of, read_job, seen_rows
 from edge_lstm.build.workers import Workers
-from edge_lstm.data.columns import Records
 from edge_lstm.data.log import Log, newest_first, read_log
-from edge_lstm.data.markers import pooled_markers
-from edge_lstm.data.series import cadence_of, cadence_record
+from edge_lstm.data.series import Series, cadence_of, cadence_record
 from edge_lstm.data.timeline import LONG_GAP, Cadence
 from edge_lstm.evaluate.comparison import evaluate
 from edge_lstm.model import Model
@@ -175,37 +173,39 @@ def _require_same_columns(job: Job, first: Job) -> None:
 
 
 def joined(jobs: list[Job], settings: Settings) -> Job:
-    """All training parts, then all validation parts, then all test parts, with resets between."""
+    """Whole runs in a row; or all training parts, all validation parts and all test parts."""
     first = jobs[0]
     for job in jobs:
         _require_same_columns(job, first)
-    if first.series.by_sequence:
-        logs = (job.series.log.records for job in jobs)
-        records = Records.joined(
-            [replace(r, texts=(*r.texts[:-1], f"{k}/" + r.texts[-1])) for k, r in enumerate(logs)]
-        )
-        series = replace(first.series, log=replace(first.series.log, records=records))
-        return replace(first, series=series)
-
     cadence = sorted((job.series.cadence for job in jobs), key=lambda c: c.period)[len(jobs) // 2]
+    first = replace(first, record=replace(first.record, cadence=cadence_record(cadence)))
+    if first.series.by_sequence or task_named(settings.task).joins_as_runs(len(jobs)):
+        runs = [_numbered_runs(job.series, number) for number, job in enumerate(jobs)]
+        return replace(first, series=Series.joined(runs))
+
+    # The joint log's clock counts periods, and jumps between pieces so that the state is reset.
     pieces, sizes, clock = [], [0, 0, 0], 0.0
     for part in range(3):
         for job in jobs:
             edges = 0, *settings.boundaries(job.series.rows), job.series.rows
-            records = job.series.log.records[edges[part] : edges[part + 1]]
-            ticks = np.ones(len(records))
+            piece = job.series.only(slice(edges[part], edges[part + 1]))
+            records, ticks = piece.log.records, np.ones(piece.rows)
             if records.seconds is not None and cadence.period:
                 ticks = np.diff(records.seconds, prepend=np.nan) / cadence.period
             seconds = clock + np.cumsum(np.nan_to_num(ticks, nan=1))
             clock = seconds[-1:].sum() + 2 * LONG_GAP if len(seconds) else clock
-            pieces.append(replace(records, seconds=seconds))
-            sizes[part] += len(records)
-    # The joint log's clock counts periods, so the model is told the real one.
-    series = replace(
-        first.series,
-        log=replace(first.series.log, records=Records.joined(pieces)),
-        cadence=Cadence(1.0, cadence.fill),
-        markers=pooled_markers([job.series.markers for job in jobs]),
-    )
-    record = replace(first.record, cadence=cadence_record(cadence))
-    return replace(first, series=series, record=record, split=tuple(sizes))
+            pieces.append(_with_records(piece, seconds=seconds))
+            sizes[part] += piece.rows
+    series = replace(Series.joined(pieces), cadence=Cadence(1.0, cadence.fill))
+    return replace(first, series=series, split=tuple(sizes))
+
+
+def _numbered_runs(series: Series, number: int) -> Series:
+    """With ids that no other log has."""
+    series = series if series.by_sequence else series.as_one_run()
+    *others, ids = series.log.records.texts
+    return _with_records(series, texts=(*others, f"{number}/" + ids))
+
+
+def _with_records(series: Series, **changes: Any) -> Series:
+    return replace(series, log=replace(series.log, records=replace(series.log.records, **changes)))

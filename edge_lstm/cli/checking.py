@@ -23,7 +23,10 @@ def compare(
     labels: Annotated[
         str | None,
         Option(
-            metavar="COL|FILE", help="A label column; for a detector, also a file of time windows."
+            "--labels",
+            "--target",
+            metavar="COL|FILE",
+            help="The column of labels or true values; for a detector, or a file of windows.",
         ),
     ] = None,
     exported: Annotated[

@@ -85,6 +85,7 @@ def import_(
     output: o.Output = None,
     inputs: o.Inputs = None,
     target: o.Targets = None,
+    sequence: Annotated[str | None, Option(metavar="COL", help="The column of run ids.")] = None,
     window: o.Window = None,
     fine_tune: Annotated[
         bool, Option("--fine-tune", help="Teach a streaming copy to answer as the windows do.")
@@ -129,7 +130,7 @@ def import_(
         target=target, window=window, fine_tune=fine_tune, scaler=scaler(mean, scale),
         target_scaler=scaler(target_mean, target_scale), task=task, max_loss=max_loss,
         classes=classes.split(",") if classes else (), false_alarm_rate=false_alarm_rate,
-        read=read,
+        sequence=sequence, read=read,
     )  # fmt: skip
     path = o.model_path(output, model.name)
     model.save(path)

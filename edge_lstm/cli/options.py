@@ -58,7 +58,7 @@ Targets = Annotated[
     Option(
         "--target",
         metavar="COL",
-        help="A column to predict or watch; repeat for more. For classify, the labels.",
+        help="A column to predict, watch or estimate; repeat for more. For classify, the labels.",
     ),
 ]
 Inputs = Annotated[

@@ -28,14 +28,15 @@ Seed = Annotated[int, Option(help="The same seed gives the same model.")]
 GroupBy = Annotated[
     str | None, Option(metavar="COL", help="Treat each value of this column as a device.")
 ]
-Shared = Annotated[bool, Option("--shared", help="For a fleet: one model for all devices.")]
+Shared = Annotated[bool, Option("--shared", help="One model for all devices, or all runs.")]
 WorkerCount = Annotated[
     int | None, Option("--workers", min=1, help="Models to train at once. [default: one per core]")
 ]
 Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Train on this Dask cluster.")]
 
 Sequence = Annotated[
-    str | None, Option(metavar="COL", help="For classify: the column of sequence ids.")
+    str | None,
+    Option(metavar="COL", help="For classify and regress: the column of sequence or run ids."),
 ]
 
 

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from edge_lstm.data.columns import Request
+from edge_lstm.data import names
+from edge_lstm.data.columns import Records, Request
 from edge_lstm.data.log import Log, read_log
-from edge_lstm.data.markers import find_markers, without_markers
+from edge_lstm.data.markers import find_markers, pooled_markers, without_markers
 from edge_lstm.data.options import ReadOptions
 from edge_lstm.data.timeline import Cadence, Steps, Timeline, describe
 from firmware_ref import Model
@@ -38,6 +40,8 @@ class Series:
     cadence: Cadence
     markers: Array
     by_sequence: bool = False
+    targets: Log | None = None  # columns that are to be predicted but are no inputs, row by row
+    target_markers: Array | None = None
 
     @classmethod
     def for_training(cls, log: Log, options: ReadOptions) -> Series:
@@ -48,11 +52,34 @@ class Series:
 
     @classmethod
     def for_model(
-        cls, model: Model, data: Any, options: ReadOptions, texts: tuple[Any, ...] = ()
+        cls,
+        model: Model,
+        data: Any,
+        options: ReadOptions,
+        texts: tuple[Any, ...] = (),
+        targets: tuple[str, ...] = (),
     ) -> Series:
-        request = Request(model.inputs, texts, options_for(model, options))
-        log = read_log(data, request)
-        return cls(log, cadence_of(model), model.network.scaling.markers)
+        log = read_log(data, Request((*model.inputs, *targets), texts, options_for(model, options)))
+        series = cls(log, cadence_of(model), model.network.scaling.markers)
+        if not targets:
+            return series
+        own = np.arange(len(log.names)) >= len(model.inputs)
+        markers = model.training.target_markers
+        markers = find_markers(log.records.values)[own] if markers is None else markers
+        return replace(
+            series, log=_columns(log, ~own), targets=_columns(log, own), target_markers=markers
+        )
+
+    def with_targets_apart(self, targets: tuple[str, ...]) -> Series:
+        own = [names.position_of(name, self.log.names) for name in targets]
+        rest = np.delete(np.arange(len(self.log.names)), own)
+        return replace(
+            self,
+            log=_columns(self.log, rest),
+            markers=self.markers[rest],
+            targets=_columns(self.log, np.array(own)),
+            target_markers=self.markers[own],
+        )
 
     def as_sequences(self) -> Series:
         """If the log's last text column has ids, each id's rows together as a run of their own."""
@@ -61,8 +88,37 @@ class Series:
         _, first, which = np.unique(
             self.log.records.texts[-1], return_index=True, return_inverse=True
         )
-        log = self.log.only(np.argsort(first[which], kind="stable"))
-        return replace(self, log=log, cadence=Cadence(), by_sequence=True)
+        return replace(
+            self.only(np.argsort(first[which], kind="stable")), cadence=Cadence(), by_sequence=True
+        )
+
+    def as_one_run(self) -> Series:
+        """A sequence whose rows are these steps, so that short gaps stay filled."""
+        ids = np.full(len(self.steps), "0", object)
+        log = Log(self.log.names, Records(self.steps.readings, texts=(ids,)), text_names=("",))
+        targets = self.targets and Log(self.targets.names, Records(self.target_truth))
+        return replace(self, log=log, cadence=Cadence(), by_sequence=True, targets=targets)
+
+    def only(self, rows: Array | slice) -> Series:
+        return replace(
+            self, log=self.log.only(rows), targets=self.targets and self.targets.only(rows)
+        )
+
+    @staticmethod
+    def joined(parts: Sequence[Series]) -> Series:
+        """Their rows, one part after another, with the markers of all."""
+
+        def join(logs: Sequence[Log]) -> Log:
+            return replace(logs[0], records=Records.joined([log.records for log in logs]))
+
+        log, markers = join([p.log for p in parts]), pooled_markers([p.markers for p in parts])
+        series = replace(parts[0], log=log, markers=markers)
+        if targets := [p.targets for p in parts if p.targets]:
+            markers = pooled_markers(
+                [p.target_markers for p in parts if p.target_markers is not None]
+            )
+            series = replace(series, targets=join(targets), target_markers=markers)
+        return series
 
     @property
     def rows(self) -> int:
@@ -76,6 +132,14 @@ class Series:
     def truth(self) -> Array:
         """(steps, inputs), NaN wherever nothing was measured."""
         return without_markers(self.steps.readings, self.markers)
+
+    @cached_property
+    def target_truth(self) -> Array:
+        """(steps, targets), NaN wherever a target is not known."""
+        assert self.targets is not None and self.target_markers is not None
+        truth = np.full((len(self.steps), len(self.targets.names)), np.nan, np.float32)
+        truth[self.steps.of_row] = without_markers(self.targets.records.values, self.target_markers)
+        return truth
 
     @cached_property
     def segment_of_step(self) -> Array:
@@ -109,4 +173,15 @@ class Series:
                 listed = " and ".join(f"{marker:g}" for marker in markers[~np.isnan(markers)])
                 cause = f", counting {listed} as missing" if listed else ""
                 lines.append(f"{count:,} missing in {name}{cause}")
+        if self.targets:
+            known = (~np.isnan(self.target_truth)).sum(axis=0)
+            lines += [
+                f"{n:,} known values of {name}"
+                for name, n in zip(self.targets.names, known, strict=True)
+            ]
         return lines
+
+
+def _columns(log: Log, which: Array) -> Log:
+    records = replace(log.records, values=log.records.values[:, which])
+    return replace(log, names=tuple(np.array(log.names, object)[which]), records=records)

@@ -27,16 +27,11 @@ def _bytes(graph: Graph) -> dict[str, int]:
 
 def _features(model: Model) -> list[dict[str, Any]]:
     """What the integer-only C entry takes: round((value - offset) * gain)."""
-    scaling, graph = model.network.scaling, model.graph()
-    offsets = {"change": scaling.drift, "level": scaling.centre}
+    graph = model.graph()
     described = [
-        {
-            "input": model.inputs[k],
-            "value": f.meaning,
-            "offset": float(offsets.get(f.meaning, 0 * scaling.drift)[k]),
-        }
-        for f in model.network.trace().converted
-        for k in f.inputs
+        {"input": model.inputs[k], "value": feature.meaning, "offset": float(offset)}
+        for feature in model.network.trace().converted
+        for k, offset in zip(feature.inputs, feature.offset, strict=True)
     ]
     gains = conversion_factor(
         graph, next(value for value in graph.values if value.op == Op.QUANTIZE)

@@ -8,7 +8,13 @@ from typing import Any
 from edge_lstm.tasks import task_named
 from firmware_ref import Model
 
-_TITLES = {"rmse": "RMSE", "mae": "MAE", "f1": "F1", "pr_auc": "PR-AUC"}
+_TITLES = {
+    "rmse": "RMSE",
+    "mae": "MAE",
+    "f1": "F1",
+    "pr_auc": "PR-AUC",
+    "rmse_at_last_rows": "RMSE at last rows",
+}
 
 
 def number(value: Any) -> str:

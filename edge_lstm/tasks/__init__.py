@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from edge_lstm.tasks.task import Task
 
 # Each is a folder here, whose module `task` defines `TASK`.
-TASKS = ("forecast", "anomaly", "classify")
+TASKS = ("forecast", "anomaly", "classify", "regress")
 
 
 @cache

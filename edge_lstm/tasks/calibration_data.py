@@ -12,7 +12,6 @@ from edge_lstm.data.timeline import Steps
 from edge_lstm.engines import quickest_for
 from firmware_ref.ir.graph import Array, Graph
 
-_LEAD_IN = 500  # steps replayed before the first that counts
 _MOST_VALIDATED = 50_000
 
 
@@ -24,6 +23,7 @@ class CalibrationData:
     steps: Steps
     validation: Array  # positions in `steps`
     in_series: Array  # the same, as positions in the series
+    lead_in: int = 500  # steps replayed before the first that counts
 
     @classmethod
     def until(cls, series: Series, validation: int, end: int) -> CalibrationData:
@@ -40,6 +40,6 @@ class CalibrationData:
 
     def results(self, graph: Graph) -> Array:
         """At each validation step."""
-        start = max(int(self.validation[0]) - _LEAD_IN, 0)
+        start = max(int(self.validation[0]) - self.lead_in, 0)
         steps = self.steps.between(start, len(self.steps))
         return np.asarray(steps.replay(quickest_for(graph, len(steps)))[self.validation - start])

@@ -49,6 +49,8 @@ class Job:
         digest = hashlib.sha256(f"{facts}{series.fingerprint(series.rows)}".encode())
         digest.update(series.steps.of_row.tobytes() + series.steps.resets.tobytes())
         digest.update("\n".join(text for column in records.texts for text in column).encode())
+        if series.targets:
+            digest.update(f"{series.targets.names}".encode() + series.target_truth.tobytes())
         return digest.hexdigest()
 
     def boundaries(self, count: int) -> tuple[int, int]:

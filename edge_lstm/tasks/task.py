@@ -71,6 +71,10 @@ class Task(ABC):
         """The column, if the data has it, in which a new value resets the state."""
         return None
 
+    def joins_as_runs(self, logs: int) -> bool:
+        """Whether a model shared by this many logs keeps each whole, rather than split by time."""
+        return False
+
     # Training
 
     def budget(self, settings: Settings) -> int:

@@ -13,6 +13,11 @@ from firmware_ref.ir.graph import Array, Graph
 _TRIALS = 8
 
 
+def usual_change(results: Array) -> Array:
+    """A tolerance: a tenth of the results' usual change from one step to the next."""
+    return np.asarray(0.1 * np.diff(results, axis=0).std(axis=0))
+
+
 def steps_to_settle(
     graph: Graph, steps: Steps, span: int, tolerance: Callable[[Array], Array]
 ) -> int:

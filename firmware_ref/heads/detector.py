@@ -84,10 +84,13 @@ class Detector(Head, kind="detector"):
         tracing.keep(previous, level)
         run = ops.select(ops.equal(level, previous), ops.add(unchanged, present), zero)
         tracing.keep(unchanged, run)
+        zeros = np.zeros_like(self.level_gain)
         return [
-            Feature("level", self.targets, level, self.level_gain),
-            Feature("steps unchanged", self.targets, run, self.unchanged_gain),
-            Feature("1 if the error counts", self.targets, valid, np.ones_like(self.level_gain)),
+            Feature(
+                "level", self.targets, level, self.level_gain, sensed.centre[list(self.targets)]
+            ),
+            Feature("steps unchanged", self.targets, run, self.unchanged_gain, zeros),
+            Feature("1 if the error counts", self.targets, valid, zeros + 1, zeros),
         ]
 
     def trace(self, tracing: Tracing, given: HeadInput) -> Value:

@@ -29,16 +29,25 @@ class Readout(Head, kind="readout"):
     added_factors: Array | None = None
     softmax: bool = False  # instead of the gain and the offset
     reach: float = 32.0
+    estimates: bool = False  # it predicts something other than its inputs
 
-    task = "forecast"
-    parts = ("forecast",)
     interval = 0.0
     season = 0
+
+    @property
+    def task(self) -> str:
+        return "regress" if self.estimates else "forecast"
+
+    @property
+    def parts(self) -> tuple[str, ...]:
+        return ("estimate",) if self.estimates else ("forecast",)
 
     def names(self, inputs: tuple[str, ...]) -> tuple[str, ...]:
         return self.labels
 
     def output_labels(self, inputs: tuple[str, ...]) -> tuple[str, ...]:
+        if self.estimates:
+            return tuple(f"{name} estimate" for name in self.labels)
         return forecast_labels(self.parts, self.labels, self.horizon)
 
     def calibrated(self, observed: Observed) -> Self:

@@ -6,6 +6,7 @@ import copy
 import logging
 import re
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -42,7 +43,8 @@ _log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class ImportOptions:
     inputs: Names = None  # in the order that the model takes them
-    target: Names = None  # the inputs whose next readings it predicts
+    target: Names = None  # inputs whose next readings it predicts, or else what it estimates
+    sequence: str | None = None  # the column of run ids, if the data holds several runs
     scaler: Any = None  # scikit-learn's, or a pair of a mean and a scale
     target_scaler: Any = None  # by default, the targets' columns of `scaler`
     window: int | None = None  # 0 to stream; by default, what the source says
@@ -103,13 +105,23 @@ def import_model(
     return replace(_imported(read, data, ImportOptions(**options)), name=path.stem)
 
 
-def _series(data: Any, options: ImportOptions) -> tuple[Series, int | None]:
-    """And the length of the windows, if the data comes as windows."""
+def _series(
+    data: Any, options: ImportOptions, estimated: tuple[str, ...]
+) -> tuple[Series, int | None]:
+    """And the length of the windows, if the data comes as windows.
+
+    The columns `estimated` are no inputs, and the data need not have them.
+    """
     length = data.shape[1] if getattr(data, "ndim", 0) == 3 else None
     data = (floats(data), [""] * len(data)) if length else data
-    series = Series.for_training(
-        read_log(data, Request(as_names(options.inputs), (), options.read)), options.read
-    )
+    inputs, texts = as_names(options.inputs), as_names(options.sequence)
+    log = read_log(data, Request(inputs, texts, options.read, keep=estimated))
+    if inputs and estimated and not length:
+        with suppress(EdgeLstmError):
+            log = read_log(data, Request((*inputs, *estimated), texts, options.read))
+    series = Series.for_training(log, options.read)
+    if estimated and all(names.matches(name, log.names) for name in estimated):
+        series = series.with_targets_apart(estimated)
     # The original saw rows as they came, so short gaps are not filled in.
     series = (
         series.as_sequences()
@@ -125,26 +137,43 @@ def _series(data: Any, options: ImportOptions) -> tuple[Series, int | None]:
     return series, length
 
 
+def _readings_that_fit(
+    read: Callable[[int], Blueprint], data: Any, options: ImportOptions
+) -> tuple[Blueprint, Series, int | None, tuple[str, ...]]:
+    """The model, its inputs, their windows' length, and the targets if they are not inputs.
+
+    With a target and no inputs, the model may read every column, only the targets, or all others.
+    """
+    inputs, targets = as_names(options.inputs), as_names(options.target)
+    choices: list[tuple[ImportOptions, tuple[str, ...]]] = [(options, ())]
+    unlisted = inputs and not all(names.matches(n, inputs) or n.isdecimal() for n in targets)
+    if options.task == "regress" or unlisted:
+        choices = [(options, targets)]
+    elif targets and not inputs:
+        choices += [(replace(options, inputs=targets), ()), (options, targets)]
+    problems = []
+    for choice, estimated in choices:
+        try:
+            series, length = _series(data, choice, estimated)
+            blueprint = read(len(series.log.names))
+            blueprint.check()
+            if blueprint.inputs == len(series.log.names):
+                return blueprint, series, length, estimated
+            raise EdgeLstmError(
+                f"the model takes {blueprint.inputs} input(s), but the data has "
+                f"{names.listed(series.log.names)}; choose with --inputs, in the model's order"
+            )
+        except EdgeLstmError as error:
+            problems.append(error)
+    raise problems[:2][-1]
+
+
 def _imported(read: Callable[[int], Blueprint], data: Any, options: ImportOptions) -> Model:
     settings = Settings(
         options.task, false_alarm_rate=options.false_alarm_rate, max_loss=options.max_loss
     )
-    series, length = _series(data, options)
-    try:
-        blueprint = read(len(series.log.names))
-        blueprint.check()
-        fits = blueprint.inputs == len(series.log.names)
-    except EdgeLstmError:
-        if options.inputs or not options.target:
-            raise
-        fits = False
-    if not fits and not options.inputs and options.target:  # then the targets are all that it reads
-        return _imported(read, data, replace(options, inputs=options.target))
-    if not fits:
-        raise EdgeLstmError(
-            f"the model takes {blueprint.inputs} input(s), but the data has "
-            f"{names.listed(series.log.names)}; choose with --inputs, in the model's order"
-        )
+    task_named(options.task)
+    blueprint, series, length, estimated = _readings_that_fit(read, data, options)
     for note in (*series.summary(), *blueprint.notes):
         _log.info(note)
     for assumption in blueprint.assumptions:
@@ -158,8 +187,17 @@ def _imported(read: Callable[[int], Blueprint], data: Any, options: ImportOption
     if blueprint.runners:
         network, checked = matched(network, blueprint, scaler, filled(series.truth), window)
         _log.info(checked)
-    network = _with_output(replace(network, window=window or 0), blueprint, series, scaler, options)
-    settings = replace(settings, task=options.task or _likely_task(blueprint))
+    output = _readout(network, blueprint, series, scaler, options, estimated)
+    network = replace(network, output=output, window=window or 0)
+    if options.task == Settings.task:
+        likely = (
+            "classify"
+            if blueprint.ending == "log_softmax"
+            else "forecast"
+            if output.targets
+            else "regress"
+        )
+        settings = replace(settings, task=likely)
     task = task_named(settings.task)
     network = task.adopted(network, options.classes)
 
@@ -175,7 +213,9 @@ def _imported(read: Callable[[int], Blueprint], data: Any, options: ImportOption
         )
     elif window:
         network = _chosen_mode(network, calibration, settings, options.fine_tune)
-    record = TrainingRecord(time=options.read.time, cadence=cadence_record(series.cadence))
+    record = TrainingRecord(
+        time=options.read.time, sequence=options.sequence, cadence=cadence_record(series.cadence)
+    )
     model = assemble(network, calibration, settings, record)
     _log.info("quantized with %(method)s", model.training.quantization)
     if warning := over_budget(model):
@@ -183,52 +223,45 @@ def _imported(read: Callable[[int], Blueprint], data: Any, options: ImportOption
     return model
 
 
-def _likely_task(blueprint: Blueprint) -> str:
-    return "classify" if blueprint.ending == "log_softmax" else "forecast"
-
-
-def _with_output(
-    network: Network, blueprint: Blueprint, series: Series, scaler: Scaler, options: ImportOptions
-) -> Network:
+def _readout(
+    network: Network,
+    blueprint: Blueprint,
+    series: Series,
+    scaler: Scaler,
+    options: ImportOptions,
+    estimated: tuple[str, ...],
+) -> Readout:
+    """The model's output with its names, and in the user's units."""
     output, last, count = network.output, blueprint.layers[-1], blueprint.outputs
     assert isinstance(output, Readout)
-    if blueprint.ending:
-        return replace(network, output=replace(output, softmax=True))
+    if blueprint.ending or options.task == "classify":
+        return replace(output, softmax=bool(blueprint.ending))
 
-    inputs = series.log.names
-    targets = tuple(names.position_of(name, inputs) for name in as_names(options.target))
-    if (
-        not targets
-        and isinstance(last, Dense)
-        and last.activation != "sigmoid"
-        and len(inputs) in (1, count)
-    ):
+    inputs, named = series.log.names, as_names(options.target)
+    targets = () if estimated else tuple(names.position_of(name, inputs) for name in named)
+    ends_linearly = isinstance(last, Dense) and last.activation != "sigmoid"
+    if not named and options.task != "regress" and ends_linearly and len(inputs) in (1, count):
         targets = tuple(range(len(inputs)))
         _log.info("taking its output as the next reading(s) of %s", ", ".join(inputs))
-    if targets and count != len(targets) and len(targets) > 1:
+    if (estimated and count != len(estimated)) or (len(targets) > 1 and count != len(targets)):
         raise EdgeLstmError(
-            f"the model gives {count} value(s), which do not fit {len(targets)} targets"
+            f"the model gives {count} value(s), but {len(estimated or targets)} are named"
         )
     if targets:
-        output = replace(
-            output,
-            labels=tuple(inputs[k] for k in targets),
-            targets=targets,
-            horizon=count // len(targets),
-        )
+        labels = tuple(inputs[k] for k in targets)
+        output = replace(output, labels=labels, targets=targets, horizon=count // len(targets))
+    elif estimated:
+        output = replace(output, labels=series.targets.names if series.targets else estimated)
     own = (scaler.mean[list(targets)], scaler.scale[list(targets)]) if targets else None
     if options.target_scaler is None and options.scaler is not None and not targets:
         _log.warning(
-            "the output stays in the model's own units; give --target or its scaler to convert it"
+            "the output stays in the model's own units; give the target's scaler to convert it"
         )
     back = Scaler.of(
         own if options.target_scaler is None else options.target_scaler, len(output.labels)
     )
     mean, scale = back.mean.repeat(output.horizon), back.scale.repeat(output.horizon)
-    return replace(
-        network,
-        output=replace(output, gain=floats(scale), offset=floats(output.offset * scale + mean)),
-    )
+    return replace(output, gain=floats(scale), offset=floats(output.offset * scale + mean))
 
 
 def _chosen_mode(

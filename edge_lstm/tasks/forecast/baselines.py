@@ -9,12 +9,13 @@ import numpy as np
 
 from edge_lstm.data.series import Series
 from edge_lstm.data.statistics import filled, spread
+from edge_lstm.tasks.forecast.seasons import Seasons
+from edge_lstm.tasks.ridge import best_ridge
 from firmware_ref.heads.forecast import Forecast
 from firmware_ref.heads.readout import Readout
 from firmware_ref.ir.graph import Array
 
 RIDGE_LAGS = 96
-_PENALTIES = (1e-5, 1e-3, 1e-2, 1e-1, 1.0, 10.0)  # per row, on standardised lags
 _MOST_ROWS = 50_000
 _DAY = 86_400
 
@@ -54,27 +55,23 @@ def _best_ridge(
         y = training[1] - base
         usable = ~np.isnan(y).all(axis=1)
         x, y = (x[usable], filled(y[usable].T).T) if usable.any() else (x, np.zeros_like(y))
-        x_mean, y_mean = x.mean(axis=0), y.mean(axis=0)
-        x = x - x_mean
-        gram, cross, scale = x.T @ x, x.T @ (y - y_mean), len(x) * (spread(x[:, 0]) or 1) ** 2
-        for penalty in _PENALTIES:
-            weights = np.linalg.lstsq(
-                gram + penalty * scale * np.eye(RIDGE_LAGS), cross, rcond=None
-            )[0]
-            bias = y_mean - x_mean @ weights
-            error = np.nansum((checked @ weights + bias + checked_base - validation[1]) ** 2)
-            candidates.append((error, {"of_changes": of_changes, "weights": weights, "bias": bias}))
-    return min(candidates, key=lambda candidate: candidate[0])[1]
+        unseen = checked, validation[1] - checked_base
+        candidates.append(
+            (best_ridge((x, y), unseen, spread(x[:, 0] - x[:, 0].mean()) or 1), of_changes)
+        )
+    ridge, of_changes = min(candidates, key=lambda candidate: candidate[0].validation_error)
+    return {"of_changes": of_changes, "weights": ridge.weights, "bias": ridge.bias}
 
 
 def _likely_season(series: Series, levels: Array) -> int:
-    """A day or a week by the clock; without one, the lag at which changes correlate most."""
+    """A day or a week by the clock; without one, the cycle that explains the most."""
     for seconds in (_DAY, 7 * _DAY) if series.cadence.period else ():
         if 2 <= (steps := round(seconds / series.cadence.period)) <= len(levels) // 2:
             return steps
-    changes = np.diff(levels[-_MOST_ROWS:, 0].astype(np.float64))
-    correlation = np.fft.irfft(np.abs(np.fft.rfft(changes - changes.mean(), 2 * len(changes))) ** 2)
-    return 2 + int(np.argmax(correlation[2 : max(len(changes) // 4, 3)]))
+    changes = np.diff(levels, axis=0)
+    return Seasons(changes / [spread(column) or 1 for column in changes.T]).period(
+        significant=False
+    )
 
 
 class Baselines:

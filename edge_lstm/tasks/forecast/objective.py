@@ -8,6 +8,7 @@ from torch import Tensor
 
 from edge_lstm.data.series import Series
 from edge_lstm.data.split import TRAINING, VALIDATION, Split
+from edge_lstm.tasks.intervals import coverage_factors, with_pinball
 from edge_lstm.training import batching
 from edge_lstm.training.features import Features
 from edge_lstm.training.fit import Objective, carried
@@ -19,7 +20,6 @@ from firmware_ref.network import Network
 _HUBER = 2.0  # standard deviations, past which an error counts linearly
 _STRETCH = 0.7  # the series is scaled by up to e^±this, so that quiet and lively spells both fit
 _YOUNG_SEASON = 0.2  # share of a batch that see a profile still building up, as after a reset
-_INTERVAL_WEIGHT = 0.5
 
 
 class ForecastObjective(Objective):
@@ -82,12 +82,7 @@ class ForecastObjective(Objective):
         wanted, known = self._wanted(batch, self._training_end)
         middle, *reaches = head.split(wanted.shape[-1], -1)
         loss = 2 * torch.nn.functional.huber_loss(middle, wanted, reduction="none", delta=_HUBER)
-        quantile = (1 + self._output.interval) / 2
-        for sign, reach in zip((-1, 1), reaches, strict=False):
-            beyond = sign * (wanted - middle.detach()) - reach
-            loss = loss + _INTERVAL_WEIGHT * torch.maximum(
-                quantile * beyond, (quantile - 1) * beyond
-            )
+        loss = with_pinball(loss, wanted - middle, reaches, self._output.interval)
         return (loss * known).sum() / known.sum().clamp(min=1)
 
     def _validation_errors(self) -> tuple[Tensor, list[Tensor], Tensor]:
@@ -106,14 +101,7 @@ class ForecastObjective(Objective):
         if not self._output.interval:
             return
         self.core.eval()
-        errors, (down, up), known = self._validation_errors()
-        needed = (errors.abs() / torch.where(errors < 0, down, up).clamp(min=1e-6)).cpu().numpy()
-        needed[known.cpu().numpy() == 0] = np.nan
         output = self._output
-        factors = []
-        for target in np.split(needed, len(output.targets), axis=-1):
-            ratios = target[~np.isnan(target)]
-            share = min(output.interval * (1 + 1 / max(len(ratios), 1)), 1)
-            factors.append(np.quantile(ratios, share).clip(0.01, 20) if len(ratios) else 1.0)
+        factors = coverage_factors(*self._validation_errors(), output.interval, len(output.targets))
         for array in output.weights.values():
             array[len(output.gain) :].T[...] *= np.tile(np.repeat(factors, output.horizon), 2)

@@ -33,13 +33,13 @@ class Seasons:
             gains.append(max(usual @ rest, 0) ** 2 / (usual @ usual * (rest @ rest) + 1e-9))
         return float(np.mean(gains))
 
-    def period(self) -> int:
-        """0 if none helps."""
+    def period(self, *, significant: bool = True) -> int:
+        """0 if the series is too short, or if none helps and it must be `significant`."""
         steps = self._columns.shape[1]
         periods = range(_LAGS // 2, min(LONGEST_SOUGHT_SEASON, steps // 6) + 1)
         gains = np.array([self._gain(period, _SEASON_RATES[0]) for period in periods])
         # The best of hundreds of periods gains a little by chance.
-        if gains.max(initial=0) < max(0.015, 25 / steps):
+        if not periods or gains.max() < max(0.015, 25 / steps) * significant:
             return 0
         # Multiples of a period do nearly as well, and cost more memory.
         return periods[np.argmax(gains >= 0.9 * gains.max())]

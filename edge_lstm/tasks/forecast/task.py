@@ -25,7 +25,7 @@ from edge_lstm.tasks.forecast.metrics import forecasting_head
 from edge_lstm.tasks.forecast.network import new_forecaster
 from edge_lstm.tasks.job import FEWEST_ROWS, Columns, Job
 from edge_lstm.tasks.task import Charts, LossTerms, Report, Slot, Task
-from edge_lstm.tasks.warm_up import steps_to_settle
+from edge_lstm.tasks.warm_up import steps_to_settle, usual_change
 from edge_lstm.training.settings import Settings
 from firmware_ref import EdgeLstmError, Model
 from firmware_ref.files import PathLike
@@ -35,8 +35,6 @@ from firmware_ref.network import Network
 
 if TYPE_CHECKING:
     from edge_lstm.training.fit import Objective
-
-_SETTLED = 0.1  # of the result's usual change from one step to the next
 
 
 class PredictingTask(Task):
@@ -111,12 +109,7 @@ class ForecastTask(PredictingTask):
 
     def warm_up(self, model: Model, data: CalibrationData) -> int:
         span = 128 + 8 * forecasting_head(model.network).season
-        return steps_to_settle(
-            model.graph(),
-            data.steps,
-            span,
-            lambda warm: _SETTLED * np.diff(warm, axis=0).std(axis=0),
-        )
+        return steps_to_settle(model.graph(), data.steps, span, usual_change)
 
     def validation_error(self, model: Model, data: CalibrationData) -> float:
         network = model.network

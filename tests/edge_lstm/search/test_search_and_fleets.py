@@ -145,14 +145,18 @@ def test_search_writes_a_model_that_fits_and_resumes(cli, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("task", "data"),
-    [("anomaly", plant(400)[:, 0]), ("classify", motions(30, 0))],
-    ids=["anomaly", "classify"],
+    ("task", "data", "targets"),
+    [
+        ("anomaly", plant(400)[:, 0], ()),
+        ("classify", motions(30, 0), ()),
+        ("regress", plant(400)[:, :2], ("2",)),
+    ],
+    ids=["anomaly", "classify", "regress"],
 )
-def test_search_for_other_tasks_prefers_the_smaller_within_the_noise(task, data, tmp_path):
+def test_search_for_other_tasks_prefers_the_smaller_within_the_noise(task, data, targets, tmp_path):
     settings = Settings(task, updates=40)
     outcome = Search(
-        read_job(data, Columns(), settings), settings, Limits("pico", flash=14_000), tmp_path
+        read_job(data, Columns(targets), settings), settings, Limits("pico", flash=14_000), tmp_path
     ).run(8, INLINE)
     level = min(c.validation for c in outcome.candidates) + (outcome.noise or 0)
     assert outcome.model.task == task
