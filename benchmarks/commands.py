@@ -55,7 +55,7 @@ def timed(
 def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        for file, count in (("small", 20_000), ("large", 2_000_000)):
+        for file, count in (("small", 20_000), ("million", 1_000_000), ("large", 2_000_000)):
             write_log(folder / f"{file}.csv", count)
         (folder / "long.csv").write_text("20.5\n19.25\n" * 5_000_000)
 
@@ -65,6 +65,7 @@ def main() -> None:
         rows = [
             ours("train, 20,000 rows", "train small.csv"),
             ours("train, 2 million rows", "train large.csv"),
+            ours("train --horizon 720, a million rows", "train million.csv --horizon 720"),
             *(
                 ours(f"export --format {f}", f"export small.elstm --format {f}")
                 for f in ("c", "onnx", "tflite")

@@ -64,7 +64,7 @@ def fit_model(job: Job, settings: Settings, observer: Observer | None = None) ->
     record = replace(
         job.record, settings=asdict(settings), updates=updates, seen=seen_rows(job, split)
     )
-    data = task.calibration_data(job, split)
+    data = task.calibration_data(network, job, split)
     model = assemble(network, data, settings, record)
     return model.noting(validation=task.validation_error(model, data))
 

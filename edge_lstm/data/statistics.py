@@ -8,6 +8,13 @@ from firmware_ref import EdgeLstmError
 from firmware_ref.ir.graph import Array
 from firmware_ref.scaling import Scaling, usable_centre
 
+_MOST_NUMBERS = 1 << 22
+
+
+def most_rows(width: int, otherwise: int) -> int:
+    """How many rows of `width` numbers to sample, so that a long horizon does not grow memory."""
+    return min(otherwise, max(_MOST_NUMBERS // width, 256))
+
 
 def spread(numbers: Array) -> float:
     """The root mean square, with the wildest thousandth tamed so that one glitch cannot set it."""

@@ -8,6 +8,7 @@ import numpy as np
 
 from edge_lstm.data.series import Series
 from edge_lstm.data.split import TRAINING, VALIDATION, Split
+from edge_lstm.data.statistics import most_rows
 from edge_lstm.data.timeline import Steps
 from edge_lstm.engines import quickest_for
 from firmware_ref.ir.graph import Array, Graph
@@ -26,9 +27,9 @@ class CalibrationData:
     lead_in: int = 500  # steps replayed before the first that counts
 
     @classmethod
-    def until(cls, series: Series, validation: int, end: int) -> CalibrationData:
+    def until(cls, series: Series, validation: int, end: int, outputs: int = 1) -> CalibrationData:
         """The steps before `end`. Those whose next step is `validation` or later validate."""
-        chosen = np.arange(max(validation - 1, end - _MOST_VALIDATED, 0), end)
+        chosen = np.arange(max(validation - 1, end - most_rows(outputs, _MOST_VALIDATED), 0), end)
         return cls(series, series.steps.between(0, end), chosen, chosen)
 
     @classmethod

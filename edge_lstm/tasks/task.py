@@ -100,7 +100,7 @@ class Task(ABC):
     # From a float network to a model
 
     @abstractmethod
-    def calibration_data(self, job: Job, split: Split) -> CalibrationData: ...
+    def calibration_data(self, network: Network, job: Job, split: Split) -> CalibrationData: ...
 
     def completed(self, network: Network, data: CalibrationData) -> Network:
         """With whatever the head needs that is measured, not learnt."""

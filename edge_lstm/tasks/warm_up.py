@@ -8,29 +8,35 @@ import numpy as np
 
 from edge_lstm.data.timeline import Steps
 from edge_lstm.engines import quickest_for
+from firmware_ref.ir import ops
 from firmware_ref.ir.graph import Array, Graph
 
 _TRIALS = 8
+_MOST_OUTPUTS = 128
 
 
-def usual_change(results: Array) -> Array:
+def usual_change(results: Array, _outputs: Array) -> Array:
     """A tolerance: a tenth of the results' usual change from one step to the next."""
     return np.asarray(0.1 * np.diff(results, axis=0).std(axis=0))
 
 
 def steps_to_settle(
-    graph: Graph, steps: Steps, span: int, tolerance: Callable[[Array], Array]
+    graph: Graph, steps: Steps, span: int, tolerance: Callable[[Array, Array], Array]
 ) -> int:
     """Resets are tried at several places, and followed for up to `span` steps.
 
-    `tolerance` takes the results of the stream that kept going, and gives a gap for each output.
+    `tolerance` takes the results of the stream that kept going, and which outputs they are, since
+    many are sampled. It gives the gap that each may have.
     """
     span = min(span, len(steps) // 2)
     readings = steps.readings[-_TRIALS * span :]
+    outputs = np.arange(0, graph.result.size, graph.result.size // _MOST_OUTPUTS + 1)
+    if len(outputs) < graph.result.size:
+        graph = graph.returning(ops.take(graph.result, outputs))
     stream = quickest_for(graph, len(readings) + _TRIALS * span)
     warm, gaps = stream.run(readings).astype(np.float64), []
     for place in np.linspace(len(readings) // 2, len(readings) - span, _TRIALS).astype(int):
         stream.reset()
         gaps.append(np.abs(stream.run(readings[place : place + span]) - warm[place : place + span]))
-    unsettled = np.median(gaps, axis=0) > tolerance(warm)
+    unsettled = np.median(gaps, axis=0) > tolerance(warm, outputs)
     return int(np.flatnonzero(np.append(True, unsettled.any(axis=1)))[-1])

@@ -14,7 +14,7 @@ BATCH_SIZE = 32
 CHUNK = 48  # steps through which the gradient flows back
 _RESTART = 0.08  # chance per chunk, so that the model also learns to start from a reset
 _WARM_UP = 200
-_MOST_SCORED = 1 << 14
+MOST_SCORED = 1 << 14
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ def validation_batch(
     start: int,
     end: int,
     labelled: Array | None = None,
-    most: int = _MOST_SCORED,
+    most: int = MOST_SCORED,
 ) -> Batch:
     """Steps `start` to `end` side by side, each stretch after a warm-up; `most` at most."""
     length = int(np.clip((end - start) // 8, 64, 512))

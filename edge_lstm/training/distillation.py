@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from edge_lstm.data.statistics import most_rows
 from edge_lstm.data.timeline import Steps
 from edge_lstm.engines import quickest_for
 from edge_lstm.training import batching
@@ -43,7 +44,8 @@ def distil(
     frozen: Collection[str] = (),
 ) -> None:
     """Changes the student's parameters in place, except those named in `frozen`."""
-    steps = steps.between(max(len(steps) - _MOST_STEPS, 0), len(steps))
+    most = most_rows(teacher.trace().head.size, _MOST_STEPS)
+    steps = steps.between(max(len(steps) - most, 0), len(steps))
     settings = replace(settings, weight_decay=0.0, learning_rate=schedule.learning_rate)
     with repeatable(settings) as rng:
         trace = replace(student, window=0).trace()

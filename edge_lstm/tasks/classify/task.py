@@ -73,7 +73,7 @@ class ClassifyTask(Task):
     def adopted(self, network: Network, classes: Sequence[str]) -> Network:
         return imported_classifier(network, classes)
 
-    def calibration_data(self, job: Job, split: Split) -> CalibrationData:
+    def calibration_data(self, network: Network, job: Job, split: Split) -> CalibrationData:
         series = job.series
         labels = step_labels(series, classes_in(series))
 

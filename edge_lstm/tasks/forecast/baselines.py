@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from edge_lstm.data.series import Series
-from edge_lstm.data.statistics import filled, spread
+from edge_lstm.data.statistics import filled, most_rows, spread
 from edge_lstm.tasks.forecast.seasons import Seasons
 from edge_lstm.tasks.ridge import best_ridge
 from firmware_ref.heads.forecast import Forecast
@@ -36,7 +36,9 @@ def fit_baselines(
     for target, level in zip(output.targets, levels.T, strict=True):
 
         def examples(start: int, end: int, target: int = target) -> tuple[Array, Array]:
-            steps = np.arange(start, end, (end - start) // _MOST_ROWS + 1)
+            steps = np.arange(
+                start, end, (end - start) // most_rows(output.horizon, _MOST_ROWS) + 1
+            )
             future = series.future(steps, (target,), output.horizon, end)
             return steps, future
 

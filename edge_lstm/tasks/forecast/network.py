@@ -12,12 +12,7 @@ from edge_lstm.tasks.forecast.seasons import Seasons
 from edge_lstm.training.initial import new_layers
 from edge_lstm.training.settings import Settings
 from firmware_ref.heads.forecast import Forecast
-from firmware_ref.ir.graph import Array
 from firmware_ref.network import Network
-
-
-def _sample(end: int, most: int = 20_000) -> Array:
-    return np.arange(0, end, end // most + 1)
 
 
 def new_forecaster(
@@ -34,7 +29,9 @@ def new_forecaster(
     seasons = Seasons((np.diff(level, axis=0) - drift) * scaling.change_gain[list(targets)])
     season = seasons.period() if settings.season is None else settings.season
 
-    steps = _sample(training_end)
+    steps = np.arange(
+        0, training_end, training_end // statistics.most_rows(len(targets) * horizon, 20_000) + 1
+    )
     trend = np.outer(drift, np.arange(1, horizon + 1)).reshape(-1)
     moves = series.future(steps, targets, horizon, training_end) - trend
     moves -= level[steps].repeat(horizon, axis=1)

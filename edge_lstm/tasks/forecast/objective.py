@@ -8,6 +8,7 @@ from torch import Tensor
 
 from edge_lstm.data.series import Series
 from edge_lstm.data.split import TRAINING, VALIDATION, Split
+from edge_lstm.data.statistics import most_rows
 from edge_lstm.tasks.intervals import coverage_factors, with_pinball
 from edge_lstm.training import batching
 from edge_lstm.training.features import Features
@@ -44,8 +45,9 @@ class ForecastObjective(Objective):
         self._sampler = batching.BatchSampler(
             series.steps.between(0, self._training_end).segments(), rng
         )
+        most = most_rows(len(self._output.gain), batching.MOST_SCORED)
         self._validation = batching.validation_batch(
-            series.steps.segments(), self._training_end - 1, self._test_start
+            series.steps.segments(), self._training_end - 1, self._test_start, most=most
         )
         self._state: State = {}
         self._stretch, self._maturity = np.ones((2, batching.BATCH_SIZE, 1), np.float32)

@@ -70,8 +70,11 @@ class PredictingTask(Task):
             raise EdgeLstmError("say which of its inputs the model predicts, with --target")
         return network
 
-    def calibration_data(self, job: Job, split: Split) -> CalibrationData:
-        return CalibrationData.until(job.series, split.end_of(TRAINING), split.end_of(VALIDATION))
+    def calibration_data(self, network: Network, job: Job, split: Split) -> CalibrationData:
+        outputs = len(job.targets) * forecasting_head(network).horizon
+        return CalibrationData.until(
+            job.series, split.end_of(TRAINING), split.end_of(VALIDATION), outputs
+        )
 
     def change(self, network: Network, other: Graph, data: CalibrationData) -> str:
         graphs = network.trace().graph, other

@@ -97,7 +97,7 @@ class RegressTask(Task):
         assert isinstance(network.output, Readout)
         return replace(network, output=replace(network.output, estimates=True))
 
-    def calibration_data(self, job: Job, split: Split) -> CalibrationData:
+    def calibration_data(self, network: Network, job: Job, split: Split) -> CalibrationData:
         validation = np.intersect1d(labelled_steps(job.series), split.steps(VALIDATION))
         data = CalibrationData.of_split(job.series, split, validation)
         return replace(data, lead_in=len(data.steps))  # the running means look far back
@@ -123,10 +123,11 @@ class RegressTask(Task):
             return steps_to_settle(model.graph(), data.steps, 128, usual_change)
         if head.run_length:
             return 0
-        usual = np.tile(
-            _rmse(_errors(model.graph(), data)) + _NEGLIGIBLE * head.gain, len(head.parts)
+        graph = model.graph()
+        usual = _rmse(_errors(graph, data)) + _NEGLIGIBLE * head.gain
+        return steps_to_settle(
+            graph, data.steps, _LONGEST_WARM_UP, lambda _, outputs: usual[outputs % len(usual)]
         )
-        return steps_to_settle(model.graph(), data.steps, _LONGEST_WARM_UP, lambda _: usual)
 
     def validation_error(self, model: Model, data: CalibrationData) -> float:
         known = data.series.target_truth[: len(data.steps)]
