@@ -9,6 +9,7 @@ from typer import Argument, Option
 
 import edge_lstm
 from edge_lstm.cli import options as o
+from edge_lstm.cli.reading import Reading
 from firmware_ref import EdgeLstmError
 
 
@@ -37,28 +38,22 @@ def export(
     target: o.Targets = None,
     window: o.Window = None,
     weights: o.Weights = None,
+    *,
+    read: Reading,
 ) -> None:
     """Write a model as C, ONNX or TFLite, after checking it against the reference."""
+    from edge_lstm.build.importing.sources import is_foreign
     from edge_lstm.deploy.pi_package import RUNTIME
 
-    foreign = ".py:" in model or Path(model).suffix.lower() in (
-        ".pt",
-        ".pth",
-        ".ckpt",
-        ".safetensors",
-        ".onnx",
-        ".keras",
-        ".h5",
-    )
     if data and not model.endswith(".elstm"):
         loaded = edge_lstm.import_model(
-            model, data, inputs=inputs, target=target, window=window, weights=weights
+            model, data, inputs=inputs, target=target, window=window, weights=weights, read=read
         )
         if (output / f"{name or loaded.name}.{format}").resolve() == Path(model).resolve():
             raise EdgeLstmError(
                 f"the export would replace {model}; choose another folder or --name"
             )
-    elif foreign or inputs or target or weights or window is not None:
+    elif is_foreign(model) or inputs or target or weights or window is not None:
         raise EdgeLstmError(
             "a model that was trained elsewhere needs "
             "--data; an .elstm file takes no import options"

@@ -15,6 +15,7 @@ from edge_lstm.cli import options as o
 from edge_lstm.cli.groups import Group
 from edge_lstm.cli.reading import Reading
 from edge_lstm.cli.training_options import TrainingOptions
+from edge_lstm.data.options import ReadOptions
 from edge_lstm.training.settings import Settings
 from firmware_ref import EdgeLstmError
 from firmware_ref.cells import CELLS
@@ -173,7 +174,7 @@ def demo(
     runs.train(Training(data, Columns(("temp_min",), ("temp_max",)), Settings()), model, repeats=1)
     for format in ("c", "onnx", "tflite"):
         print()
-        deploying.export(str(model), format, output)
+        deploying.export(str(model), format, output, read=ReadOptions())
     report = output / "report.html"
     edge_lstm.compare(edge_lstm.load(model), data, html=report)
     print(

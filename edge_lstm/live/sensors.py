@@ -67,7 +67,7 @@ class Sensors:
         self._count_gaps = count_gaps and self._cadence.fill
         self._sensors = OrderedDict[str, Sensor]()  # the longest silent comes first
         self._loaded: Sensor | None = None
-        low, high = model.training.get("range", (-np.inf, np.inf))
+        low, high = model.training.range or (-np.inf, np.inf)
         # A meter is meant to leave its range.
         slack = np.where(model.network.scaling.drift != 0, np.inf, _RANGE_SLACK * (high - low))
         self._low, self._high = low - slack, high + slack
@@ -143,7 +143,7 @@ class Sensors:
         births = np.append(-sensor.age, steps.resets)
         ages = steps.of_row - births[np.searchsorted(steps.resets, steps.of_row, side="right")]
         sensor.result, sensor.age = results[-1].copy(), int(ages[-1]) + 1
-        return results, ages < self._model.training.get("warm_up", 0)
+        return results, ages < self._model.training.warm_up
 
     def _report(self, key: str, records: Records) -> None:
         sensor, values = self._sensors[key], records.values

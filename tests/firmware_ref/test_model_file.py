@@ -9,6 +9,7 @@ import pytest
 
 import firmware_ref
 from firmware_ref import EdgeLstmError
+from firmware_ref.network import Network
 from tests.random_models import TASKS, calm_readings, hostile_readings, random_model
 from tests.tools import ROOT, old_python, run
 
@@ -24,17 +25,36 @@ def test_a_model_comes_back_whole(task, tmp_path):
         assert loaded.stream(precision=precision).run(readings).tobytes() == wanted.tobytes()
 
 
-@pytest.mark.parametrize("task", ["forecast", "anomaly", "classify", "window"])
+# As the first release traced them. If a head or a layer must change, keep the old one for these.
+FLOAT_TWINS_OF_VERSION_1 = {
+    "forecast": "a6eeb63a2d9e3f0c597bb3932bb5a6c0",
+    "anomaly": "cc959ebb13e59509b56a4b6d39d5f770",
+    "classify": "8c589346b90f9ed568581d8e955ec79c",
+    "window": "127a1f9f9e84d758be5b70033bd37043",
+}
+
+
+@pytest.mark.parametrize("task", FLOAT_TWINS_OF_VERSION_1)
 def test_files_of_format_version_1_still_give_their_answers(task):
     """Never regenerate these: they stand for what users have stored."""
     stored = ROOT / "tests" / "stored"
     model, known = firmware_ref.load(stored / f"{task}.elstm"), np.load(stored / f"{task}.npz")
+    assert model.graph("float32").digest == FLOAT_TWINS_OF_VERSION_1[task]
     stream = model.stream()
     stream.load_state(stored / f"{task}.state")
     assert stream.run(known["readings"]).tobytes() == known["int8"].tobytes()
     np.testing.assert_allclose(
         model.stream(precision="float32").run(known["readings"]), known["float32"], atol=1e-3
     )
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_a_saved_model_does_not_depend_on_how_layers_and_heads_are_traced(task, monkeypatch):
+    model = TASKS[task]("lstm")
+    monkeypatch.delattr(Network, "trace")
+    loaded = firmware_ref.load("m", model.to_bytes())
+    assert loaded.graph("float32").digest == model.graph("float32").digest
+    assert len(loaded.graph("float32").cells) == len(model.graph("float32").cells) > 0
 
 
 def test_firmware_ref_streams_alone_under_numpy_1(tmp_path):
@@ -71,11 +91,12 @@ def test_truncation_and_flipped_bits_give_an_error_or_the_same_model():
     assert refused > 200
 
 
-def test_edited_records_give_an_error_or_a_model_that_runs():
+@pytest.mark.parametrize("graph", ["integer_graph", "float_graph"])
+def test_edited_records_give_an_error_or_a_model_that_runs(graph):
     model, rng = random_model(2, 3, season=3), np.random.default_rng(0)
 
     def edit(header, _):
-        value = rng.choice(header["integer_graph"]["values"])
+        value = rng.choice(header[graph]["values"])
         value[rng.choice(list(value))] = [0, -1, 10**9, "x; }", None, [], [1, 2], {}][
             rng.integers(8)
         ]
@@ -83,7 +104,9 @@ def test_edited_records_give_an_error_or_a_model_that_runs():
     refused = 0
     for _ in range(150):
         try:
-            firmware_ref.load("m", repacked(model, edit)).stream().run(calm_readings(3, 2))
+            loaded = firmware_ref.load("m", repacked(model, edit))
+            for precision in ("int8", "float32"):
+                loaded.stream(precision=precision).run(calm_readings(3, 2))
         except EdgeLstmError:
             refused += 1
     assert refused > 50

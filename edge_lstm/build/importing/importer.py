@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import copy
 import logging
-import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from edge_lstm.build.assembly import assemble
 from edge_lstm.build.importing.assembly import Scaler, in_raw_units, matched
-from edge_lstm.build.importing.blueprint import MAX_FILE_BYTES, Blueprint, floats
+from edge_lstm.build.importing.blueprint import Blueprint, floats
+from edge_lstm.build.importing.sources import Source
 from edge_lstm.data import names
 from edge_lstm.data.columns import Request
 from edge_lstm.data.log import read_log
@@ -76,33 +75,8 @@ def import_model(
     **options: Any,
 ) -> Model:
     """`file` is ONNX, Keras or torch weights; or `model.py:Class`, to be given `weights`."""
-    own_class = re.fullmatch(r".+\.py:\w+", str(file))
-    if own_class and weights is None:
-        raise EdgeLstmError(f"{file} needs its trained weights: give --weights")
-    path = Path(weights if own_class and weights else file)
-    if not path.is_file() or path.stat().st_size > MAX_FILE_BYTES:
-        raise EdgeLstmError(
-            f"{path} is missing, or larger than {MAX_FILE_BYTES >> 20} MB, the limit"
-        )
-
-    def read(features: int) -> Blueprint:
-        if path.suffix.lower() == ".onnx":
-            with needing("onnx", "importing ONNX"):
-                from edge_lstm.build.importing.onnx_file import read_onnx
-            return read_onnx(path, features)
-        if path.suffix.lower() in (".keras", ".h5", ".hdf5"):
-            from edge_lstm.build.importing.keras_file import read_keras
-
-            return read_keras(path)
-        with needing("torch", "importing a torch model"):
-            from edge_lstm.build.importing import state_dict, torch_module
-        if own_class:
-            return torch_module.read_module(
-                state_dict.build_module(str(file), path, arguments or {}), features
-            )
-        return state_dict.read_state_dict(path, features, activation)
-
-    return replace(_imported(read, data, ImportOptions(**options)), name=path.stem)
+    source = Source.of(file, weights, arguments or {}, activation)
+    return replace(_imported(source.read, data, ImportOptions(**options)), name=source.path.stem)
 
 
 def _series(
