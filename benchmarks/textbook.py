@@ -38,7 +38,9 @@ def influence(cell: str, seed: int, hidden: int = 32, back: int = 50) -> float:
     Recurrent(cell, weights).trace(tracing, ops.quantize(readings, [1], FEATURE))
     span = tracing.cells[0]
     graph = Graph(readings, span.output, tuple(tracing.states), False, (span,))
-    core = TorchCore(Trace(graph, (), (span.input,), readings, span.output, (span,), {}, weights))
+    core = TorchCore(
+        Trace(graph, (), (span.input,), (readings,), span.output, (span,), {}, weights)
+    )
     x = torch.tensor(rng.standard_normal((back + 1, 1, 1)), requires_grad=True)
     (gradient,) = torch.autograd.grad(core([x], {})[0][-1].sum(), x)
     return abs(float(gradient[0]))

@@ -26,7 +26,7 @@ class Trace:
     graph: Graph
     converted: tuple[Feature, ...]  # what the input conversion takes, in order
     features: tuple[Value, ...]  # all that the trainable part reads
-    level: Value
+    level_parts: tuple[Value, ...]
     head: Value
     spans: tuple[Span, ...]
     observed: Mapping[Part, Mapping[str, Value]]
@@ -86,7 +86,7 @@ class Network(Part, kind="network"):
             graph=Graph(readings, result, tuple(tracing.states), False, tuple(tracing.cells)),
             converted=tuple(converted),
             features=tracing.learnt_from,
-            level=sensed.level,
+            level_parts=sensed.level_parts,
             head=tracing.head,
             spans=tuple(tracing.spans),
             observed=tracing.observed,

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from firmware_ref.errors import EdgeLstmError
 from firmware_ref.ir.graph import Array
@@ -13,11 +14,13 @@ from firmware_ref.ir.graph import Array
 _PLAIN = {float, int, list, tuple, str, np.float32, np.float64, np.ndarray}
 
 
-def as_array(readings: Any, inputs: Sequence[str], *, one_step: bool = False) -> Array:
-    """Contiguous float32. Whatever has names goes by name, and whatever is masked becomes NaN."""
+def as_array(
+    readings: Any, inputs: Sequence[str], dtype: DTypeLike, *, one_step: bool = False
+) -> Array:
+    """Contiguous. Whatever has names goes by name, and whatever is masked becomes NaN."""
     try:
         with np.errstate(over="ignore"):
-            return np.asarray(_in_order(readings, inputs, one_step), np.float32, order="C")
+            return np.asarray(_in_order(readings, inputs, one_step), dtype, order="C")
     except EdgeLstmError:
         raise
     except (TypeError, ValueError, OverflowError) as error:

@@ -17,6 +17,14 @@ from firmware_ref.ir.arithmetic import Kernel, kernel
 from firmware_ref.ir.graph import Array, Graph, Value
 from firmware_ref.ir.op import Op
 from firmware_ref.readings import as_array
+from firmware_ref.remainders import (
+    REMAINDER,
+    RESULT_REMAINDER,
+    reading_type,
+    result_type,
+    run_in_parts,
+    split,
+)
 
 
 class Copyable(ABC):
@@ -52,6 +60,7 @@ class Stream(Copyable):
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
+        self.reading_type, self.result_type = reading_type(graph), result_type(graph)
         self.reset()
 
     @abstractmethod
@@ -66,19 +75,32 @@ class Stream(Copyable):
 
     def step(self, reading: ArrayLike | Mapping[str, float], /) -> Array:
         """Take one number for each input, in order or by name. NaN means missing."""
-        row = as_array(reading, self.graph.signature.inputs, one_step=True)
+        row = as_array(reading, self.graph.signature.inputs, self.reading_type, one_step=True)
         if row.size != self.graph.readings.size:
             raise self._wrong_width(f"{row.size}")
-        return self._advance(row.reshape(1, -1)).reshape(-1)
+        return self._run(row.reshape(1, -1)).reshape(-1)
 
     def run(self, readings: ArrayLike) -> Array:
         """`step` through (time, inputs), giving (time, outputs)."""
-        rows, width = as_array(readings, self.graph.signature.inputs), self.graph.readings.size
+        rows = as_array(readings, self.graph.signature.inputs, self.reading_type)
+        width = self.graph.readings.size
         if rows.ndim == 1 and (width == 1 or not rows.size):
             rows = rows.reshape(-1, width)
         if rows.ndim != 2 or rows.shape[1] != width:
             raise self._wrong_width(f"an array of shape {rows.shape}")
-        return self._advance(rows)
+        return self._run(rows)
+
+    def _run(self, readings: Array) -> Array:
+        """`_advance` for contiguous readings of `reading_type`."""
+        if self.reading_type is np.float32:
+            return self._advance(readings)
+
+        def step(rounded: Array, remainder: Array) -> tuple[Array, Array | float]:
+            self._write_state(list((self.state | {REMAINDER: remainder}).values()))
+            return self._advance(rounded), self.state.get(RESULT_REMAINDER, 0.0)
+
+        results = np.empty((len(readings), self.graph.result.size), self.result_type)
+        return run_in_parts(readings, results, step)
 
     def reset(self) -> None:
         befores = [state.before for state in self.graph.states]
@@ -158,12 +180,18 @@ class NumpyStream(Stream):
         return self.watch(readings, [self.graph.result])[0].astype(np.float32, copy=False)
 
     def watch(self, readings: Array, values: Sequence[Value]) -> list[Array]:
-        """Step through float32 (time, inputs), and give each of `values` at every step."""
+        """Step through (time, inputs), and give each of `values` at every step."""
+        given = None
+        if readings.dtype != np.float32:
+            readings, remainders = split(readings)
+            given = next((s.before for s in self.graph.states if s.name == REMAINDER), None)
         seen = [np.empty((len(readings), *v.shape), self.graph.dtype(v)) for v in values]
         slots, watched = self._slots, list(zip(seen, [self._slot[v] for v in values], strict=True))
         with np.errstate(all="ignore"):  # spikes overflow to infinity on their way to the clamp
             for time, row in enumerate(readings):
                 slots[self._readings] = row
+                if given:
+                    slots[self._slot[given]] = remainders[time]
                 for target, compute, sources in self._program:
                     slots[target] = compute(*[slots[source] for source in sources])
                 for history, slot in watched:

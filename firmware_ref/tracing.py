@@ -45,6 +45,7 @@ class Sensed:
     present: Value
     centre: Array
     drift: Array
+    level_parts: tuple[Value, ...]  # whose exact sum is the level; two if there are remainders
 
 
 @dataclass(frozen=True)

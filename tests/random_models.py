@@ -176,6 +176,13 @@ def random_regressor(inputs=3, hidden=12, cell="lstm", seed=0):
     return model_of(Network(scaling, layers, output), precise=["layer1.weights"])
 
 
+def random_meter(inputs=3, hidden=12, cell="lstm", seed=0):
+    network = random_model(
+        inputs, hidden, cell=cell, seed=seed, targets=(0, 1), horizon=2, quirks=True
+    ).network
+    return model_of(replace(network, scaling=replace(network.scaling, remainders=True)))
+
+
 TASKS = {
     "forecast": lambda cell: random_model(
         3, 20, 2, cell, targets=(2, 0), horizon=3, interval=0.9, season=5, quirks=True
@@ -183,6 +190,7 @@ TASKS = {
     "anomaly": lambda cell: random_detector(cell=cell),
     "classify": lambda cell: random_classifier(cell=cell),
     "regress": lambda cell: random_regressor(cell=cell),
+    "meter": lambda cell: random_meter(cell=cell),
     "window": lambda cell: random_import(cell=cell),
     "convolution": lambda cell: random_convolutional(cell=cell),
 }

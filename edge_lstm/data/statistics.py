@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from firmware_ref import EdgeLstmError
@@ -35,7 +37,21 @@ def filled(values: Array) -> Array:
 def fit_scaling(names: tuple[str, ...], truth: Array, resets: Array, markers: Array) -> Scaling:
     columns = [_column_scaling(n, column, resets) for n, column in zip(names, truth.T, strict=True)]
     centre, drift, change_gain, level_gain = np.array(columns, np.float32).T.copy()
-    return Scaling(usable_centre(centre), drift, change_gain, level_gain, markers)
+    scaling = Scaling(usable_centre(centre), drift, change_gain, level_gain, markers)
+    # A meter will outgrow float32 one day, however small it is now.
+    meters = drift.any() or any(map(_only_rises, truth.T))
+    return replace(scaling, remainders=bool(meters or outgrows_float32(scaling)))
+
+
+def outgrows_float32(scaling: Scaling) -> bool:
+    """Whether rounding a usual reading would move a feature by over 1/64 standard deviation."""
+    gain = np.maximum(scaling.change_gain, scaling.level_gain)
+    return bool((np.spacing(np.abs(scaling.centre)) * gain > 1 / 64).any())
+
+
+def _only_rises(column: Array) -> bool:
+    changes = np.diff(column[~np.isnan(column)])
+    return bool((changes > 0).sum() > 20 * (changes < 0).sum() + 8)
 
 
 def _column_scaling(name: str, column: Array, resets: Array) -> tuple[float, ...]:

@@ -37,7 +37,7 @@ class Cadence:
 
 @dataclass(frozen=True)
 class Steps:
-    readings: Array  # (steps, inputs)
+    readings: Array  # (steps, inputs), with all their digits
     resets: Array  # the steps before which the state is reset
     of_row: Array  # each row's step; -1 for a repeat of the row before these
 
@@ -50,7 +50,7 @@ class Steps:
 
     def replay(self, stream: Stream) -> Array:
         """The stream's result at every step."""
-        results = np.empty((len(self), stream.graph.result.size), np.float32)
+        results = np.empty((len(self), stream.graph.result.size), stream.result_type)
         resets = set(self.resets.tolist())
         for segment in self.segments():
             if segment.start in resets:
@@ -76,8 +76,7 @@ class Timeline:
     was_late: bool = False
 
     def steps(self, records: Records) -> Steps:
-        with np.errstate(over="ignore"):
-            values, period = records.values.astype(np.float32), self.cadence.period
+        values, period = records.values, self.cadence.period
         if self.by_sequence and len(values):
             ids = np.concatenate([np.array([self.sequence]), records.texts[-1]])
             self.sequence = ids[-1]
@@ -95,7 +94,7 @@ class Timeline:
         self.seconds, self.values, self.was_late = records.seconds[-1], values[-1], late[-1]
 
         of_row = np.cumsum(count) - 1
-        readings = np.full((of_row[-1] + 1, values.shape[1]), np.nan, np.float32)
+        readings = np.full((of_row[-1] + 1, values.shape[1]), np.nan)
         readings[of_row[count > 0]] = values[count > 0]
         return Steps(readings, of_row[reset], of_row)
 

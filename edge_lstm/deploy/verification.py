@@ -25,6 +25,7 @@ from edge_lstm_export.c.source import Sampling, Source, generate, integer_ends
 from edge_lstm_export.c.toolchain import MissingToolError, runnable_instruction_sets
 from firmware_ref import EdgeLstmError, Model, Stream
 from firmware_ref.ir.graph import Array, Graph
+from firmware_ref.remainders import split
 from firmware_ref.stream import NumpyStream
 
 SELF_TEST_STEPS = 8
@@ -38,7 +39,7 @@ def check_readings(
     steps = int(np.clip(_MOST_WORK // model.graph().multiply_adds, min(100, steps), steps))
     if data is None:
         return synthetic.hard_readings(model, steps)
-    return Series.for_model(model, data, read or ReadOptions()).steps.readings[:steps]
+    return split(Series.for_model(model, data, read or ReadOptions()).steps.readings[:steps])[0]
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,9 @@ class Reference:
         return sum(int((found != wanted).sum()) for found, wanted in pairs)
 
     def in_stream(self, stream: Stream) -> int:
-        steps = [(stream.step(row), *stream.state.values()) for row in self.readings]
+        steps = [
+            (stream.step(row).astype(np.float32), *stream.state.values()) for row in self.readings
+        ]
         return self.in_histories([np.array(history) for history in zip(*steps, strict=True)])
 
     def in_histories(self, histories: Sequence[Array]) -> int:

@@ -18,6 +18,13 @@ from edge_lstm.optional import needing
 from firmware_ref import EdgeLstmError, Stream
 from firmware_ref.ir.graph import Array, Graph
 from firmware_ref.readings import as_array
+from firmware_ref.remainders import (
+    REMAINDER,
+    RESULT_REMAINDER,
+    reading_type,
+    result_type,
+    run_in_parts,
+)
 from firmware_ref.stream import Copyable
 
 _STEPS_WORTH_A_THREAD = 256
@@ -32,6 +39,7 @@ def _positive(number: Any, what: str) -> int:
 class Streams(Copyable):
     def __init__(self, graph: Graph, count: int) -> None:
         self.graph, self.count = graph, _positive(count, "streams")
+        self.reading_type, self.result_type = reading_type(graph), result_type(graph)
 
     @abstractmethod
     def _advance(self, readings: Array) -> Array: ...
@@ -59,7 +67,8 @@ class Streams(Copyable):
         return self._advance(self._checked(readings, "(streams, time, inputs)", 3))
 
     def _checked(self, readings: Any, axes: str, dimensions: int) -> Array:
-        array, width = as_array(readings, self.graph.signature.inputs), self.graph.readings.size
+        array = as_array(readings, self.graph.signature.inputs, self.reading_type)
+        width = self.graph.readings.size
         array = array[..., None] if array.ndim == dimensions - 1 and width == 1 else array
         if array.ndim != dimensions or (len(array), array.shape[-1]) != (self.count, width):
             wanted = f"{axes} with {self.count} streams and {width} input(s)"
@@ -82,7 +91,7 @@ class NativeStreams(Streams):
         if self._pool_process != os.getpid():  # a forked child has none of its parent's threads
             self._pool, self._pool_process = ThreadPoolExecutor(self._threads), os.getpid()
         steps = readings.shape[1]
-        results = np.empty((self.count, steps, self.graph.result.size), np.float32)
+        results = np.empty((self.count, steps, self.graph.result.size), self.result_type)
         shares = max(min(self._threads, self.count * steps // _STEPS_WORTH_A_THREAD), 1)
 
         def replay(first: int, end: int) -> None:  # ctypes lets go of the GIL
@@ -122,7 +131,21 @@ class TorchStreams(Streams):
             import torch
 
             torch.set_num_threads(1)
+        if self.reading_type is np.float32:
+            return self._rounded(readings)
+        results = np.empty((*readings.shape[:2], self.graph.result.size), self.result_type)
+        return run_in_parts(readings, results, self._step_in_parts)
+
+    def _rounded(self, readings: Array) -> Array:
         return self.runner.run(self.runner.tensor(readings)).cpu().numpy()
+
+    def _step_in_parts(self, rounded: Array, remainder: Array) -> tuple[Array, Array | float]:
+        names = [state.name for state in self.graph.states]
+        self.runner.state()[names.index(REMAINDER)][:, 0] = self.runner.tensor(remainder)
+        result = self._rounded(rounded)
+        if RESULT_REMAINDER not in names:
+            return result, 0.0
+        return result, self.runner.state()[names.index(RESULT_REMAINDER)][:, 0].cpu().numpy()
 
     def _reset(self, positions: Array) -> None:
         for member in self.runner.state():
@@ -145,6 +168,8 @@ class TorchStream(Stream):
 
     def _advance(self, readings: Array) -> Array:
         return np.asarray(self._streams.run(readings[None])[0])
+
+    _run = _advance
 
     def _read_state(self) -> list[Array]:
         return [member[0] for member in self._streams.__getstate__()]

@@ -125,11 +125,13 @@ class NativeStream(Stream):
         self.step = self.kernel.bind_step(context)  # type: ignore[method-assign]
 
     def _advance(self, readings: Array) -> Array:
-        results = np.empty((len(readings), self.graph.result.size), np.float32)
+        results = np.empty((len(readings), self.graph.result.size), self.result_type)
         self.kernel.replay(
             self._address, readings.ctypes.data, results.ctypes.data, len(results), 1
         )
         return results
+
+    _run = _advance  # the glue takes readings of either type
 
     def _read_state(self) -> list[Array]:
         return self._members

@@ -29,7 +29,7 @@ def csv_text(text: str) -> str:
 
 
 def _numbers(column: Array) -> list[str]:
-    """The shortest decimals that read back as the same float32."""
+    """The shortest decimals that read back as the same numbers."""
     return list(map(str, column))
 
 

@@ -79,7 +79,7 @@ class Sensors:
         groups: dict[str, Any] = {"": slice(None)} if keys is None else _rows_by_key(keys)
         for key in groups.keys() & self._sensors.keys():  # before any can make way for a new one
             self._mark_heard(key, replaying)
-        results = np.empty((len(records), self._outputs), np.float32)
+        results = np.empty((len(records), self._outputs), self._stream.result_type)
         warming, kept = np.zeros((2, len(records)), bool)
         for key, rows in groups.items():
             if keys is not None and not key:
@@ -122,7 +122,7 @@ class Sensors:
         return Sensor(
             timeline=Timeline(self._cadence, by_sequence),
             state=self._blank,
-            result=np.zeros(self._outputs, np.float32),
+            result=np.zeros(self._outputs, self._stream.result_type),
             outside=np.zeros(inputs, int),
             missing=np.zeros(inputs, int),
         )

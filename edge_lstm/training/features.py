@@ -19,11 +19,10 @@ class Features:
         self._sizes, self._device = [value.size for value in trace.features], device
         joined = ops.concat(*trace.features)
         graph = trace.graph.returning(
-            ops.concat(ops.dequantize(joined, np.ones(joined.size)), trace.level)
+            ops.concat(ops.dequantize(joined, np.ones(joined.size)), *trace.level_parts)
         )
-        self.values, self.level = np.hsplit(
-            steps.replay(quickest_for(graph, len(steps))), [joined.size]
-        )
+        self.values, parts = np.hsplit(steps.replay(quickest_for(graph, len(steps))), [joined.size])
+        self.level: Array = parts.reshape(len(parts), len(trace.level_parts), -1).sum(1, np.float64)
 
     def tensor(self, array: Array) -> Tensor:
         return torch.as_tensor(array, dtype=torch.float32, device=self._device)

@@ -23,7 +23,10 @@ def level_scaling(series: Series, steps: Array) -> Scaling:
     spreads = np.array([statistics.spread(c) for c in (series.truth[steps] - scaling.centre).T])
     level_gain = 1 / np.where(spreads > 0, spreads, 1 / scaling.change_gain)
     nothing = np.zeros_like(scaling.drift)
-    return replace(scaling, drift=nothing, change_gain=nothing, level_gain=level_gain.astype("f4"))
+    scaling = replace(
+        scaling, drift=nothing, change_gain=nothing, level_gain=level_gain.astype("f4")
+    )
+    return replace(scaling, remainders=statistics.outgrows_float32(scaling))
 
 
 def new_layers(settings: Settings, inputs: int, rng: np.random.Generator) -> tuple[Layer, ...]:

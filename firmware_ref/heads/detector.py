@@ -81,8 +81,12 @@ class Detector(Head, kind="detector"):
         valid = ops.select(ops.below(age, ops.filled(WARM_UP, age)), zero, present)
         interrupted = ops.minimum(age, ops.filled(WARM_UP - 1, age))
         tracing.keep(age, ops.select(ops.equal(present, one), ops.add(age, one), interrupted))
-        tracing.keep(previous, level)
-        run = ops.select(ops.equal(level, previous), ops.add(unchanged, present), zero)
+        run = ops.add(unchanged, present)
+        befores = previous, ops.state("previous_remainder", level.size, FLOAT)
+        for before, part in zip(befores, sensed.level_parts, strict=False):
+            now = level if part is sensed.level else ops.take(part, self.targets)
+            tracing.keep(before, now)
+            run = ops.select(ops.equal(now, before), run, zero)
         tracing.keep(unchanged, run)
         zeros = np.zeros_like(self.level_gain)
         return [

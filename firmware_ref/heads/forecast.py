@@ -12,6 +12,7 @@ from firmware_ref.heads.intervals import with_bounds
 from firmware_ref.ir import ops
 from firmware_ref.ir.graph import FLOAT, Array, Value
 from firmware_ref.parts import Observed, reach_for
+from firmware_ref.remainders import RESULT_REMAINDER, two_sum
 from firmware_ref.tracing import FEATURE, HeadInput, Sensed, Stack, Tracing, spanning, vector
 
 
@@ -52,7 +53,7 @@ class Forecast(Head, kind="forecast"):
 
     def trace(self, tracing: Tracing, given: HeadInput) -> Value:
         predicted = self.predict(tracing, given.features, given.stack)
-        return self._in_units(predicted, given.sensed)
+        return self._in_units(tracing, predicted, given.sensed)
 
     def predict(self, tracing: Tracing, features: Value, stack: Stack) -> Value:
         """The rows, still in fixed point."""
@@ -82,14 +83,21 @@ class Forecast(Head, kind="forecast"):
         tracing.keep(profile, ops.concat(later, ops.add(usual, learnt)))
         return ops.slice_of(profile, width, min(self.horizon, self.season - 1) * width)
 
-    def _in_units(self, head: Value, sensed: Sensed) -> Value:
+    def _in_units(self, tracing: Tracing, head: Value, sensed: Sensed) -> Value:
         if self.interval:
             head = with_bounds(head)
         source = np.tile(np.repeat(self.targets, self.horizon), len(self.parts))
         ahead = np.resize(np.arange(1, self.horizon + 1), len(source))
-        base = vector(sensed.centre[source] + ahead * sensed.drift[source], FLOAT)
         change = ops.dequantize(head, np.tile(self.gain, len(self.parts)))
-        return ops.add(ops.add(ops.take(sensed.level, source), change), base)
+        level, *small = (ops.take(part, source) for part in sensed.level_parts)
+        centre, trend = sensed.centre[source], ahead * sensed.drift[source]
+        if not small:
+            return ops.add(ops.add(level, change), vector(centre + trend, FLOAT))
+        reading, lost = two_sum(level, vector(centre, FLOAT))
+        rest = ops.add(ops.add(ops.add(lost, *small), change), vector(trend, FLOAT))
+        result, remainder = two_sum(reading, rest)
+        tracing.keep(ops.state(RESULT_REMAINDER, result.size, FLOAT), remainder)
+        return result
 
 
 def forecast_labels(

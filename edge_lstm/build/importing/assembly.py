@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from edge_lstm.build.importing.blueprint import SUPPORTED, Blueprint, floats
-from edge_lstm.data.statistics import spread
+from edge_lstm.data.statistics import outgrows_float32, spread
 from edge_lstm_export.c.memory import round_up
 from firmware_ref import EdgeLstmError
 from firmware_ref.heads.readout import Readout
@@ -66,6 +66,7 @@ def in_raw_units(blueprint: Blueprint, scaler: Scaler, truth: Array, markers: Ar
     gain = floats(1 / np.where(unit > 1e-20, unit, np.abs(scaler.scale)))
     nothing = np.zeros_like(centre)
     scaling = Scaling(centre, nothing, nothing, gain, markers)
+    scaling = replace(scaling, remainders=outgrows_float32(scaling))
 
     factor, offset = _to_model_input(scaling, scaler)
     first, *rest = copy.deepcopy(blueprint.layers)
