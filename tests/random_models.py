@@ -1,6 +1,7 @@
 """Untrained models of any shape, with distinct weights everywhere, and hostile readings."""
 
 from dataclasses import replace
+from itertools import cycle, islice
 
 import numpy as np
 
@@ -194,6 +195,8 @@ TASKS = {
     "window": lambda cell: random_import(cell=cell),
     "convolution": lambda cell: random_convolutional(cell=cell),
 }
+# Each cell and each task at least once, for tests that are too slow for every combination.
+CELL_TASK_PAIRS = list(islice(zip(cycle(CELLS), cycle(TASKS)), max(len(CELLS), len(TASKS))))
 
 
 def edge_cases(width=64):

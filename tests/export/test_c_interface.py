@@ -16,9 +16,8 @@ from edge_lstm.deploy.verification import c_source
 from edge_lstm_export.boards.catalog import board_named
 from edge_lstm_export.c.labels import index_names
 from firmware_ref import EdgeLstmError
-from firmware_ref.cells import CELLS
 from firmware_ref.training_record import TrainingRecord
-from tests.random_models import TASKS, calm_readings, random_model
+from tests.random_models import CELL_TASK_PAIRS, TASKS, calm_readings, random_model
 from tests.tools import STRICT, need, need_module, run
 
 
@@ -147,7 +146,7 @@ def test_the_sketch_keeps_the_period_without_drift(period, tmp_path):
     assert np.abs(lateness).max() <= tick + 1
 
 
-@pytest.mark.parametrize(("task", "cell"), list(zip(TASKS, CELLS, strict=False)))
+@pytest.mark.parametrize(("cell", "task"), CELL_TASK_PAIRS)
 @pytest.mark.parametrize("board", [None, "cortex-m0", "cortex-m4", "cortex-m55"])
 def test_the_source_reads_as_layers_in_lines_of_ordinary_length(task, cell, board):
     model = replace(TASKS[task](cell), inputs=("long name " * 20, "b", "c" * 200))

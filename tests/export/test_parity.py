@@ -21,7 +21,7 @@ from firmware_ref.ir import ops
 from firmware_ref.ir.graph import GATE, UNIT, Format, Graph, State
 from tests.export.bochs import differences_on_bochs
 from tests.export.runtimes import RUNTIMES
-from tests.random_models import TASKS, edge_cases, hostile_readings, random_model
+from tests.random_models import CELL_TASK_PAIRS, TASKS, edge_cases, hostile_readings, random_model
 from tests.tools import STRICT, missing, need, need_module, old_python, run
 
 HERE = Path(__file__).parent
@@ -137,7 +137,7 @@ def test_clang_gives_the_same_results(tmp_path):
     assert in_c("avx2", reference, tmp_path, "clang", ["-O3"]) == 0
 
 
-@pytest.mark.parametrize(("cell", "task"), list(zip(CELLS, [*TASKS, "window"], strict=True)))
+@pytest.mark.parametrize(("cell", "task"), CELL_TASK_PAIRS)
 def test_float_exports_match_within_rounding(cell, task, tmp_path):
     reference = reference_for(TASKS[task](cell), "float32")
     found = {runtime: in_runtime(runtime, reference, tmp_path) for runtime in RUNTIMES}

@@ -10,11 +10,8 @@ import pytest
 import torch
 
 from firmware_ref import EdgeLstmError
-from firmware_ref.cells import CELLS
-from tests.random_models import TASKS, hostile_readings, random_model
+from tests.random_models import CELL_TASK_PAIRS, TASKS, hostile_readings, random_model
 from tests.tools import ROOT, need_module, run
-
-CASES = list(zip(CELLS, [*TASKS, "window"], strict=True))
 
 
 def check_streams(model, streams, steps):
@@ -30,7 +27,7 @@ def check_streams(model, streams, steps):
 
 
 @pytest.mark.parametrize("engine", ["native", "torch"])
-@pytest.mark.parametrize(("cell", "task"), CASES)
+@pytest.mark.parametrize(("cell", "task"), CELL_TASK_PAIRS)
 def test_many_streams_match_the_reference(engine, cell, task):
     model = TASKS[task](cell)
     check_streams(model, model.streams(53, engine, threads=3), 30)
@@ -125,7 +122,7 @@ def in_own_process(call, **settings):
 
 
 def interpreted():
-    for cell, task in CASES[:4]:
+    for cell, task in CELL_TASK_PAIRS[:4]:
         streams = (model := TASKS[task](cell)).streams(35 if task == "classify" else 3, "torch")
         assert type(streams.runner).__name__ == "FusedRunner"
         check_streams(model, streams, 12 if task == "anomaly" else 6)
