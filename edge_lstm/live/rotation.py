@@ -34,13 +34,13 @@ class Position:
     finished: tuple[int, ...] | None = None
 
     def lies_in(self, file: IO[bytes]) -> bool:
-        if checksum(file, 0, min(self.offset, EDGE_BYTES)) != self.head:
+        if _checksum(file, 0, min(self.offset, EDGE_BYTES)) != self.head:
             return False
-        tail = checksum(file, max(self.offset - EDGE_BYTES, 0), self.offset)
+        tail = _checksum(file, max(self.offset - EDGE_BYTES, 0), self.offset)
         return tail is not None and self.tail in (None, tail)
 
 
-def checksum(file: IO[bytes], start: int, end: int) -> int | None:
+def _checksum(file: IO[bytes], start: int, end: int) -> int | None:
     """None if the file is too short."""
     file.seek(start)
     content = file.read(end - start)
@@ -130,6 +130,7 @@ def find_backlog(log: Path, live: IO[bytes] | None, position: Position) -> Backl
     plain_rotations = [file for file in fresh if _is_rotation_of(log, file.name)]
     if position.finished is None and in_log and same_inode:  # there is no telling old from new
         fresh = plain_rotations = []
+    # Near its start any log matches, so another name counts only with more evidence.
     renamed = [file for file in fresh if file.inode == position.inode and position.offset]
     others = fresh if position.offset and not in_log else []
     first = next((f for f in (*plain_rotations, *renamed, *others) if f.holds(position)), None)
@@ -141,8 +142,12 @@ def find_backlog(log: Path, live: IO[bytes] | None, position: Position) -> Backl
             and (files.index(file) > files.index(first) or fresh.index(file) > fresh.index(first))
         ]
         unread = [first, *later]
+    elif in_log or position.finished is None:
+        unread = []
     else:
-        unread = [] if in_log or position.finished is None else plain_rotations
+        # Rows that came between a copy and the truncation leave the position past the copy's end.
+        read = [f for f in plain_rotations[:1] if zlib.crc32(f.start[:EDGE_BYTES]) == position.head]
+        unread = plain_rotations[len(read) :]
     done = tuple(file.fingerprint for file in files if file not in unread)
     return Backlog(unread, done, found=bool(first) or in_log or not position.offset)
 

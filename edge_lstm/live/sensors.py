@@ -23,6 +23,7 @@ from firmware_ref.ir.graph import Array
 MAX_KEYS = 10_000
 REPORT_AFTER = 100  # readings in a row that are missing, or out of range
 _SILENT_SECONDS = 3600  # at least this long, before a key can make way for a new one
+_CLOCK_SET_SECONDS = 3e8  # a jump of ten years is a clock being set, not a loss
 _RANGE_SLACK = 0.25  # of the calibrated range's width
 _log = logging.getLogger(__name__)
 
@@ -90,7 +91,8 @@ class Sensors:
                     self._mark_heard(key, replaying)
                 own = records[rows]
                 if not replaying:
-                    self._report(key, own)
+                    self._count(key, own)
+                    self._watch_inputs(key, own.values)
                 results[rows], warming[rows] = self._step(self._sensors[key], own)
                 kept[rows] = True
             else:
@@ -145,14 +147,18 @@ class Sensors:
         sensor.result, sensor.age = results[-1].copy(), int(ages[-1]) + 1
         return results, ages < self._model.training.warm_up
 
-    def _report(self, key: str, records: Records) -> None:
-        sensor, values = self._sensors[key], records.values
+    def _count(self, key: str, records: Records) -> None:
+        sensor = self._sensors[key]
         self._tally.taken += len(records)
         if self._count_gaps and records.seconds is not None:
-            gaps = np.diff(records.seconds, prepend=sensor.timeline.seconds) / self._cadence.period
-            if absent := int((np.rint(gaps[gaps > 1.5]) - 1).sum()):
+            gaps = np.diff(records.seconds, prepend=sensor.timeline.seconds)
+            periods = np.rint(gaps[gaps < _CLOCK_SET_SECONDS] / self._cadence.period)
+            if absent := int((periods[periods > 1] - 1).sum()):
                 whose = f" of {key[:40]!r}" if key else ""
                 self._tally.lose(absent, f"the times{whose} have a gap of that size")
+
+    def _watch_inputs(self, key: str, values: Array) -> None:
+        sensor = self._sensors[key]
         missing = ~np.isfinite(values) | is_marker(values, self._model.network.scaling.markers)
         outside = ((values < self._low) | (values > self._high)) & ~missing
         whose, names = f"{key!r}: " if key else "", self._model.inputs

@@ -129,6 +129,18 @@ def test_each_line_comes_once_wherever_rotations_and_restarts_fall(
     assert [f"{line}\n" for line in found if line != "temp"] == [*written, "end\n"]
 
 
+def test_rows_read_between_a_copy_and_the_truncation_do_not_come_again(tmp_path):
+    append(log := tmp_path / "log.csv", LINES[:50])
+    blocks = iter(Follower(log, Tally()))
+    found = next(blocks)
+    shutil.copy(log, tmp_path / "log.csv.1")
+    append(log, LINES[50:60])
+    found += next(filter(None, blocks))
+    log.write_text("".join(LINES[60:70]))
+    found += next(filter(None, blocks))
+    assert found == [line.strip() for line in LINES[:70]]
+
+
 def test_rows_that_are_gone_are_counted(model_file, tmp_path):
     append(log := tmp_path / "log.csv", LINES[:21])
     arguments = model_file, log, "--follow", "--state", tmp_path / "state"

@@ -80,19 +80,13 @@ def test_keys_are_compared_as_written(feed, wanted):
     assert feed(messages, "--key", "id").wait_for(12) == sorted(wanted[:6] * 2, key=wanted.index)
 
 
-def test_a_light_bulb_gets_no_forecast(model_file, wanted, tmp_path):
-    address = f"mqtt://127.0.0.1:{(port := free_port())}/zigbee2mqtt/#"
-    with (
-        mosquitto(tmp_path, port),
-        client(port) as (sensor, _),
-        Running(model_file, address, "--key", "topic") as stream,
-    ):
+def test_a_light_bulb_gets_no_forecast(broker, model_file, wanted):
+    address, publish = broker
+    with Running(model_file, f"{address}/zigbee2mqtt/#", "--key", "topic") as stream:
         stream.wait_to_say("listening to")
         for temp in FRAME["temp"][:30]:
-            sensor.publish(
-                "zigbee2mqtt/bulb", '{"state":"ON","brightness":215,"color_temp":325}', 1
-            )
-            sensor.publish("zigbee2mqtt/room", json.dumps({"battery": 80, "temp": temp}), 1)
+            publish("zigbee2mqtt/bulb", {"state": "ON", "brightness": 215, "color_temp": 325})
+            publish("zigbee2mqtt/room", {"battery": 80, "temp": temp})
         assert stream.wait_for(30) == wanted[:30]
         assert stream.stop() == 0
     assert {json.loads(line)["topic"] for line in stream.results} == {"zigbee2mqtt/room"}
