@@ -88,7 +88,7 @@ class Builder:
             unready = (x for x in tensors if x.data is None and x not in self._in_other_rank)
             return sum(len(x.shape) != rank for x in unready)
 
-        ranks = {len(x.shape) for x in tensors if x.data is None} or {MATRIX}
+        ranks = {len(x.shape) for x in tensors if x.data is None} or {len(tensors[0].shape)}
         rank = min(sorted(ranks, reverse=True), key=reshapes)
         return tuple(self.in_rank(x, rank) for x in tensors)
 

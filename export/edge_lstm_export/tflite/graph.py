@@ -66,11 +66,9 @@ class _Translation:
 
     def _saturated(self, value: Value, x: Tensor) -> Tensor:
         """Operators saturate at 16 bits by themselves."""
-        if value in self.ranges and (format := value.format).bits < 16:
-            if self.ranges[value].high > format.highest:
-                x = integer.minimum(self.build, x, self.build.filled(format.highest, x))
-            if self.ranges[value].low < format.lowest:
-                x = integer.maximum(self.build, x, self.build.filled(format.lowest, x))
+        span = self.ranges.get(value)
+        if span and value.format.bits == 8 and span != span.within(value.format):
+            return integer.saturated_to_8_bits(self.build, x)
         return x
 
     def _translate(self, value: Value) -> Tensor:

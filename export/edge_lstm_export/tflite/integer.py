@@ -41,13 +41,19 @@ def product(build: Builder, a: Tensor, b: Tensor, shift: int, like: Tensor) -> T
 
 def step(build: Builder, x: Tensor, height: int, like: Tensor) -> Tensor:
     """Comparisons have no int16 form, but any positive number times the highest saturates."""
+    top = _times(build, _relu(build, x), UNIT.highest, shift=0, like=like)
+    return top if height == UNIT.highest else _times(build, top, height, shift=15, like=like)
 
-    def factor(number: int, scale: float) -> Tensor:
-        return build.constant(np.full((1, x.size), number), np.int16, [scale])
 
-    highest = factor(UNIT.highest, like.scale / x.scale)
-    top = product(build, _relu(build, x), highest, 0, like)
-    return top if height == UNIT.highest else product(build, top, factor(height, 2**-15), 15, like)
+def saturated_to_8_bits(build: Builder, x: Tensor) -> Tensor:
+    """Times 256 saturates. Times 255 / 65536 then gives x back, or 127 or -128 for the two ends."""
+    return _times(build, _times(build, x, 256, shift=0, like=x), 255, shift=16, like=x)
+
+
+def _times(build: Builder, x: Tensor, factor: int, *, shift: int, like: Tensor) -> Tensor:
+    scale = math.ldexp(like.scale / x.scale, -shift)
+    factors = build.constant(np.full((1, x.size), factor), np.int16, [scale])
+    return product(build, x, factors, shift, like)
 
 
 # MAXIMUM and MINIMUM got their int16 forms only in September 2024, after Arduino's last library.
@@ -58,13 +64,9 @@ def maximum(build: Builder, a: Tensor, b: Tensor) -> Tensor:
         if other.data is not None and not other.data.any():
             return _relu(build, x)
     rows = max(a.rows, b.rows)
-    pair = build.concatenated(
-        [build.in_rank(_with_rows(build, x, rows), IMAGE) for x in (a, b)], -3
-    )
-    out = a.blank((1, 1, rows, a.size))
-    return build.add(
-        "MAX_POOL_2D", [build.in_rank(pair, IMAGE)], [out], FilterHeight=2, FilterWidth=1
-    )
+    images = [build.in_rank(_with_rows(build, x, rows), IMAGE) for x in (a, b)]
+    pair, out = build.concatenated(images, axis=-3), a.blank((1, 1, rows, a.size))
+    return build.add("MAX_POOL_2D", [pair], [out], FilterHeight=2, FilterWidth=1)
 
 
 def minimum(build: Builder, a: Tensor, b: Tensor) -> Tensor:

@@ -1,7 +1,5 @@
 """A graph with each op in the shapes and formats that today's tasks happen not to use."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from edge_lstm.quantize.rounding import round_constant, round_dense
@@ -14,15 +12,10 @@ from tests.random_models import f32
 WIDTH = 6
 
 
-def in_integers(graph):
-    new = {}
-    for value in graph.values:
-        arrays = round_dense(value) if value.op == Op.DENSE else value.arrays
-        if value.op == Op.CONSTANT and value.format.fixed:
-            arrays = {"values": round_constant(arrays["values"], value.format)}
-        new[value] = replace(value, inputs=tuple(map(new.get, value.inputs)), arrays=arrays)
-    states = tuple(State(new[state.before], new[state.after]) for state in graph.states)
-    return Graph(new[graph.readings], new[graph.result], states, integer=True)
+def rounded(value):
+    if value.op == Op.CONSTANT and value.format.fixed:
+        return {"values": round_constant(value.arrays["values"], value.format)}
+    return round_dense(value) if value.op == Op.DENSE else value.arrays
 
 
 def rare_ops(precision, steps=400):
@@ -56,6 +49,7 @@ def rare_ops(precision, steps=400):
         ops.step(y, Format("whole", 1.0)),
         ops.scaled(gate, f32(rng.uniform(0.3, 2, WIDTH)), UNIT),
         ops.mul(windows, y, NARROW),
+        ops.mul(x, y, Format("beyond 8 bits", 2.0**-9, bits=8)),
         ops.sigmoid(dense(gate, 5)),
         ops.tanh(dense(windows, 7)),
         dense(ops.concat(*[x, y] * 50), 5),  # CMSIS-NN takes another path above 512 columns
@@ -82,4 +76,4 @@ def rare_ops(precision, steps=400):
     values = rng.integers(-32768, 32768, (steps, 2 * WIDTH))
     corners = rng.choice([-32768, -32767, -1, 0, 1, 32767], values.shape)
     mixed = f32(np.where(rng.random(values.shape) < 0.5, values, corners))
-    return in_integers(graph) if precision == "int8" else graph, mixed
+    return graph.with_arrays(rounded, integer=True) if precision == "int8" else graph, mixed
