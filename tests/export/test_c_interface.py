@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import edge_lstm
 from edge_lstm.data.options import ReadOptions
 from edge_lstm.data.series import Series
-from edge_lstm.deploy.verification import c_source
+from edge_lstm.deploy.verification import Reference, c_source
 from edge_lstm_export.boards.catalog import board_named
 from edge_lstm_export.c.labels import index_names
 from firmware_ref import EdgeLstmError
@@ -61,7 +61,7 @@ def test_a_saved_state_continues_in_a_variant_with_other_padding(task, tmp_path)
     before = padded.run(readings[:20])
     assert tight.restore(padded.save()) == 0
     both = np.vstack([before, tight.run(readings[20:])])
-    assert both.tobytes() == model.stream("numpy").run(readings).tobytes()
+    assert both.tobytes() == Reference.of(model.graph(), readings).results.tobytes()
 
 
 def test_restore_refuses_all_but_an_intact_state_of_this_model(tmp_path):

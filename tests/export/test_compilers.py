@@ -116,3 +116,36 @@ def test_a_compiler_without_gnu_extensions_gets_plain_c(compiler, board, tmp_pat
     harness.build([need(compiler)], [])
     readings = hostile_readings(200, len(model.inputs))
     assert Reference.of(model.graph(), readings).in_harness(harness) == 0
+
+
+COUNTER = """
+#include <stdio.h>
+#include "m.h"
+
+int main(void)
+{
+    m_state state;
+    float in[M_INPUTS] = {0}, out[M_OUTPUTS];
+    m_reset(&state);
+    for (int64_t count = 5000000000; count < 5000090000; count += 997) {
+        m_set_count(&state, in, 0, count);
+        m_step(&state, in, out);
+        for (size_t k = 0; k < M_OUTPUTS; k++) {
+            const volatile float above = m_above_count(&state, out, k, count);
+            const volatile double whole = m_get_double(&state, out, k);
+            printf("%a %a\\n", above, whole);
+        }
+    }
+}
+"""
+
+
+def test_no_flag_changes_the_digits_of_a_counter(tmp_path):
+    edge_lstm.export(TASKS["meter"]("rnn"), "c", tmp_path, name="m", portable=True)
+    (tmp_path / "main.c").write_text(COUNTER)
+    printed = set()
+    for command in ("gcc -O0", "gcc -Ofast", "clang -Ofast", "gcc -O2 -flto -mfpmath=387"):
+        compiler, *flags = command.split()
+        run(need(compiler), *flags, "main.c", "m.c", "-o", "main", cwd=tmp_path)
+        printed.add(run(tmp_path / "main"))
+    assert len(printed) == 1
