@@ -44,6 +44,7 @@ _DATE = re.compile(
 )
 _CLOCK = re.compile(r"\d+:\d\d(:\d\d([.,:]\d+)?)? ?([ap]m)?|\d\d\.\d\d\.\d\d", re.IGNORECASE)
 _ONES = str.maketrans("023456789", "1" * 9)
+_NONZERO_AS_ONES = str.maketrans("23456789", "1" * 8)
 _EITHER_MARK = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 
 
@@ -112,7 +113,12 @@ class NumberReader:
     def __init__(self, decimal: str | None, sample: Iterable[str] = (), usual: str = "") -> None:
         if decimal not in (None, ".", ","):
             raise EdgeLstmError(f"the decimal mark is '.' or ',', not {decimal!r}")
-        proved = Counter(filter(None, (_decimal_mark(cell.strip()) for cell in sample)))
+        proved: Counter[str] = Counter()
+        for cell, count in Counter(
+            "\n".join(sample).translate(_NONZERO_AS_ONES).split("\n")
+        ).items():
+            if mark := _decimal_mark(cell.strip()):
+                proved[mark] += count
         self.decimal = decimal or (proved.most_common(1)[0][0] if proved else None)
         self.units: dict[int, str] = {}  # of each column whose cells name one: the first named
         self._usual = usual

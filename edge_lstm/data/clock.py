@@ -21,6 +21,7 @@ _EPOCH = datetime(1970, 1, 1)
 _DURATION = re.compile(r"(\d+(?=:)|\d\d?)[:.](\d\d)(?:[:.](\d\d)(?:[.,:](\d+))?)?")
 _NUMERIC_DATE = re.compile(r"\s*(\d\d?[-/.]\d\d?[-/.](?:\d\d){1,2})(?!\d)[-,T_ ]*(.*)")
 _DATE_THEN_CLOCK = re.compile(r"(\S+),? +(\d\d?[:.]\d\d.*)")
+_PLAIN_ISO = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:[\d:.]+)?")
 _END_OF_INTERVAL = re.compile(r"/\d{4}-.*")
 
 
@@ -69,6 +70,10 @@ def _stamp(text: str, order: str) -> float:
 
 
 def _stamps(texts: Sequence[str], order: str) -> Array:
+    if len(texts) > 100 and _PLAIN_ISO.fullmatch(texts[0]) and len(set(map(len, texts))) == 1:
+        with suppress(ValueError, Warning), warnings.catch_warnings(action="error"):
+            elapsed = np.array(texts, "M8[us]") - np.datetime64(_EPOCH)
+            return np.asarray(elapsed / np.timedelta64(1, "s"))
     try:
         return np.array([_seconds(datetime.fromisoformat(text)) for text in texts], np.float64)
     except ValueError:

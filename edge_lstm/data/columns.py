@@ -107,7 +107,7 @@ class ColumnReader:
     def __init__(self, layout: Layout, sample: Callable[[int], Column], request: Request) -> None:
         self.layout, self.request, self._sample = layout, request, sample
         numeric = [sample(k)[:_GLANCE] for k in layout.of_kind(Kind.NUMBER)]
-        texts = set(chain(*(cells for cells in numeric if not isinstance(cells, np.ndarray))))
+        texts = chain(*(cells for cells in numeric if not isinstance(cells, np.ndarray)))
         usual = "," if layout.dialect.separator == ";" else ""
         self.numbers = NumberReader(request.options.decimal, texts, usual)
 
@@ -281,6 +281,8 @@ class ColumnReader:
     def _check_devices(self, cells: Column, texts: Sequence[Array], faults: dict[int, str]) -> None:
         """Rows of several devices must not pass for one stream. A key may keep them apart."""
         assert self._device is not None
+        if not texts and set(cells) == {self._owners.get(())}:
+            return
         for k, (device, *key) in enumerate(zip(cells, *texts, strict=True)):
             if device != "" and k not in faults and len(self._owners) < _MOST_KEYS:
                 first = self._owners.setdefault(tuple(key), device)

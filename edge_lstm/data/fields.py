@@ -20,7 +20,7 @@ _DECODER = json.JSONDecoder(parse_float=str, parse_int=str)
 _NUMBER = r"[-+]?(?:\d+(?:\.\d+|,\d+(?![\d.]*[:=]))?|\.\d+)(?:[eE][-+]?\d+)?"
 _END = r"(?=[\s,;|]|$)"
 _QUANTITY = rf"{_NUMBER}(?: ?{UNIT}{_END}(?! ?[:=]))?"
-_PAIR = re.compile(
+_PAIR = (  # compiled on first use, which spares a table's start-up
     r">?(?P<label>[^\W\d][^:=,;|\t\"]{0,60}?) ?[:=]\s*"
     rf'(?:(?P<stamp>{STAMP})|(?P<number>{_QUANTITY})i?|"(?P<quoted>[^"]*)"|(?P<word>[^\s,;|:=]+))'
     rf"{_END}(?P<more>(?: +{_NUMBER} ?{UNIT}{_END})*)[\s,;|]*"
@@ -67,11 +67,11 @@ def _flatten(item: Any, prefix: str, fields: Fields) -> None:
 
 
 def _labelled_fields(text: str) -> Fields | None:
-    if len(text) > _LONGEST_LABELLED:
+    if len(text) > _LONGEST_LABELLED or not re.match(r">?[^\W\d].*[:=]", text):
         return None
     fields: Fields = {}
     position = measurement.end() if (measurement := _INFLUX_MEASUREMENT.match(text)) else 0
-    while pair := _PAIR.match(text, position):
+    while pair := re.compile(_PAIR).match(text, position):
         values = [pair["stamp"] or pair["number"] or pair["quoted"] or pair["word"] or ""]
         for value in values + re.findall(_QUANTITY, pair["more"]):  # "21.0°C 69.8°F"
             label = pair["label"].strip()

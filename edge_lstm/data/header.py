@@ -58,14 +58,17 @@ def find_header(
     """The header's line and titles, from all the lines down to the body's first."""
     *lines, row = lines
     filled = [k for k, line in enumerate(lines) if re.search(r"\w", line) and not is_ruler(line)]
-    merits = []
+    merits: list[tuple[tuple[int, ...], Row]] = []
+    nearby = _NEARBY
     for distance, number in enumerate(reversed(filled)):
         line = lines[number]
-        if distance >= _NEARBY and not any(names.folded(w) in names.folded(line) for w in wanted):
+        if distance >= nearby and not any(names.folded(w) in names.folded(line) for w in wanted):
             continue
         titles = titles_of(line, kinds, dialect, row)
         matched = named(wanted, titles)
-        plausible = distance < _NEARBY and _could_name(titles, kinds, dialect, line)
+        plausible = distance < nearby and _could_name(titles, kinds, dialect, line)
+        if not plausible and any(not _are_units(found) for _, found in merits):
+            nearby = 0  # titles above this line belong to another table
         if plausible or (matched and _spans(titles, kinds, dialect)):
             merits.append(((matched, *_merit(titles, kinds), number), titles))
     if not merits:
@@ -113,12 +116,16 @@ def is_numbering(row: Row) -> bool:
     return len(row) > 1 and (row == ["", *numbers[:-1]] or (len(row) > 2 and row == numbers))
 
 
+def _are_units(titles: Row) -> bool:
+    return sum(map(bool, map(_UNIT.fullmatch, titles))) * 2 > sum(map(bool, titles))
+
+
 def _merit(titles: Row, kinds: Sequence[Kind]) -> tuple[int, ...]:
     """Tells the names from metadata above them and units below them."""
     over_data = [title for title in titles[: len(kinds)] if title]
     return (
         _names_the_clock(titles, kinds),
-        sum(map(bool, map(_UNIT.fullmatch, over_data))) * 2 <= len(over_data),
+        not _are_units(over_data),
         len({title for title in over_data if kind_of(title) is Kind.TEXT}),
         len(titles) == len(kinds),
     )

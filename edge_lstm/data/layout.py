@@ -26,6 +26,7 @@ MAX_COLUMNS = 4096
 RUN = 3  # rows of one shape on end, which are no accident
 _WORDY_RUN = 50  # the same for words and numbers set apart by spaces, as in a boot log
 _SHAPES_TRIED = 3
+_QUICK_LOOK = 100  # lines, which settle it if they are a table with the wanted columns
 
 Shape = tuple[Kind, ...]
 
@@ -58,6 +59,10 @@ def positions(count: int) -> tuple[str, ...]:
 
 def find_layout(lines: Sequence[str], wanted: Sequence[str], separator: str = "") -> Layout | None:
     """None if no row holds a number yet."""
+    if wanted and len(lines) > _QUICK_LOOK:
+        quick = find_layout(lines[:_QUICK_LOOK], wanted, separator)
+        if quick and quick.rows > 0.8 * _QUICK_LOOK and named(wanted, quick.names) == len(wanted):
+            return quick
     text = "\n".join(lines)
     patterns = pattern_of(text).split("\n")
     layouts = [

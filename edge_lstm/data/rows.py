@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import csv
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import repeat
 
 Row = list[str]
 SEPARATORS = "\t;|, "  # a decimal comma must not be taken for the separator, so ',' comes late
@@ -34,6 +35,21 @@ class Dialect:
         tail = [line for line in lines[-20:] if line.strip()]
         prefixed = any(map(_PREFIX.match, tail))
         return cls(separator, prefixed, any(_BRACKETED.fullmatch(unprefixed(t)[1]) for t in tail))
+
+    def plain_columns(self, lines: Sequence[str], width: int) -> Callable[[int], Row] | None:
+        """The quick way, for lines that all have `width` cells with no quote, padding or remark."""
+        separator, text = self.separator, "\n".join(["", *lines, ""])
+        irregular = '"', "#", "//", "----", "====", "\n ", f"{separator} "
+        if (
+            self.prefixed
+            or self.bracketed
+            or separator == " "
+            or any(mark in text for mark in (*irregular, f"\n{separator * (width - 1)}\n"))
+            or set(map(str.count, lines, repeat(separator))) != {width - 1}
+        ):
+            return None
+        cells = separator.join(lines).split(separator)
+        return lambda position: cells[position::width]
 
     def split(self, lines: Sequence[str]) -> list[Row]:
         if not (self.prefixed or self.bracketed):

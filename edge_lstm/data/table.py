@@ -12,7 +12,7 @@ from edge_lstm.data.columns import SAMPLE_ROWS, Block, ColumnReader, Request
 from edge_lstm.data.header import named, titles_of
 from edge_lstm.data.layout import Layout
 from edge_lstm.data.lines import MAX_LINE
-from edge_lstm.data.rows import column_of, is_comment, is_ruler, summary_rows
+from edge_lstm.data.rows import Row, column_of, is_comment, is_ruler, summary_rows
 
 
 class Table:
@@ -49,27 +49,35 @@ class Table:
         return line.strip() in self._preamble
 
     def read(self, lines: Sequence[str]) -> Block:
-        rows, width = self._layout.dialect.split(lines), len(self._layout.names)
-        odd = {k for k, row in enumerate(rows) if len(row) != width or row[0][:1] in "#/-"}
-        if max(map(len, lines), default=0) > MAX_LINE:
-            odd |= {k for k, line in enumerate(lines) if len(line) > MAX_LINE}
+        width = len(self._layout.names)
         faults: dict[int, str] = {}
-        skipped = set()
-        for k in odd:
-            row = rows[k]
-            if len(lines[k]) > MAX_LINE:
+        skipped: set[int] = set()
+        overlong = max(map(len, lines), default=0) > MAX_LINE
+        column = None if overlong else self._layout.dialect.plain_columns(lines, width)
+        if column is None:
+            rows = self._evened_rows(lines, faults, skipped)
+            column = lambda position: [row[position] for row in rows]  # noqa: E731
+        if width > 1 and self._layout.kinds[0] is not Kind.TEXT and not self._reads_first_column:
+            faults |= dict.fromkeys(summary_rows(column(0)), "it is a summary")
+        records, unreadable = self.columns.read(column)
+        return Block.of(records, np.arange(len(lines)), unreadable | faults, skipped)
+
+    def _evened_rows(
+        self, lines: Sequence[str], faults: dict[int, str], skipped: set[int]
+    ) -> list[Row]:
+        """A full row for every line: blank for those that it adds to `faults` or `skipped`."""
+        rows, width = self._layout.dialect.split(lines), len(self._layout.names)
+        for k, (row, line) in enumerate(zip(rows, lines, strict=True)):
+            if len(line) > MAX_LINE:
                 faults[k] = f"it is past the limit of {MAX_LINE:,} characters"
-            elif len(row) == width and row[0][:1] == "-" and row[0][-1].isdigit():
+            elif len(row) == width and row[0][:1] not in "#/-=":
                 continue
-            elif is_comment(lines[k]) or is_ruler(lines[k]) or _is_blank(row, width):
+            elif is_comment(line) or is_ruler(line) or _is_blank(row, width):
                 skipped.add(k)
             elif any(map(str.strip, row[width:])) or len(row) < self._fewest_cells:
                 faults[k] = f"{len(row)} field(s) where {width} were expected"
             rows[k] = [""] * width if k in skipped or k in faults else [*row, *[""] * width][:width]
-        if width > 1 and self._layout.kinds[0] is not Kind.TEXT and not self._reads_first_column:
-            faults |= dict.fromkeys(summary_rows([row[0] for row in rows]), "it is a summary")
-        records, unreadable = self.columns.read(lambda k: [row[k] for row in rows])
-        return Block.of(records, np.arange(len(lines)), unreadable | faults, skipped)
+        return rows
 
     @property
     def _reads_first_column(self) -> bool:

@@ -56,6 +56,11 @@ def test_a_last_row_without_a_time_is_a_summary(read):
     assert (len(log.records), log.notes[-1]) == (300, "passed over 1 last row(s) without a time")
 
 
+def test_a_small_table_of_metadata_above_lends_no_titles(read):
+    site = "site,start date,x,y,height\nB49,14-02-2003,79,38,-61\n\n"
+    assert read(site + csv(FRAME.rename(columns={"time": "when"}))).names == ("temp", "pressure")
+
+
 def test_metadata_as_wide_as_the_table(read):
     ruler = "------,----\n"
     metadata = f"{ruler}phone, android\nversion, 3.1\n{ruler}count, 300\nzone, UTC\n{ruler}"
