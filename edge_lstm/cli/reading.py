@@ -13,7 +13,11 @@ from edge_lstm.data.options import ReadOptions
 def _read_options(
     time: Annotated[
         str | None,
-        Option("--time", metavar="COL", help="The time column; 'none' makes each row one step."),
+        Option(
+            "--time",
+            metavar="COL[:UNIT]",
+            help="The time column and its unit; 'none' makes each row one step.",
+        ),
     ] = None,
     separator: Annotated[str | None, Option(help="The field separator, if it is misread.")] = None,
     decimal: Annotated[str | None, Option(help="The decimal mark, if it is ambiguous.")] = None,

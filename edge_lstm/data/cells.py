@@ -138,6 +138,16 @@ class NumberReader:
         numbers = [known[cell] for cell in cells]
         return np.array(numbers, np.float64), [k for k, n in enumerate(numbers) if n is None]
 
+    def problem(self, cell: str, column: int, title: str) -> str:
+        """Why a cell could not be read."""
+        if _EITHER_MARK.fullmatch(cell.strip()):
+            return (
+                f"{cell!r} could have a decimal comma or a thousands separator; "
+                "say which with --decimal , or --decimal ."
+            )
+        unit = f" of {self.units[column]}" if column in self.units else ""
+        return f"{cell[:40]!r} in {title!r} is not a number{unit}"
+
     def _quantity(self, text: str, column: int) -> float | None:
         digits, unit = _without_unit(text)
         number = self._number(digits)
@@ -153,10 +163,7 @@ class NumberReader:
             return _SWITCHES.get(text.lower())
         decimal = _decimal_mark(text) or self.decimal or (self._usual if "," in text else ".")
         if not decimal:
-            raise EdgeLstmError(
-                f"{text!r} could have a decimal comma or a thousands separator; "
-                "say which with --decimal , or --decimal ."
-            )
+            return None
         plain = text.replace("," if decimal == "." else ".", "").replace(",", ".")
         try:
             return float(plain.translate(_GROUPING))

@@ -142,6 +142,9 @@ class ColumnReader:
     def names(self) -> tuple[str, ...]:
         return tuple(self.layout.names[k] for k in self.values)
 
+    def unused(self, *kinds: Kind) -> list[str]:
+        return [self.layout.names[k] for k in self._spare(*kinds) if k not in self.values]
+
     def _text_column(self, wanted: str | re.Pattern[str]) -> int | None:
         if isinstance(wanted, str):
             return names.position_of(wanted, self.layout.names)
@@ -271,11 +274,8 @@ class ColumnReader:
         if position in self.text_cells:
             self.text_cells[position] += len(unreadable)
             return numbers
-        unit = self.numbers.units.get(position)
-        expected = f"{self.layout.names[position]!r} is not a number" + (
-            f" of {unit}" if unit else ""
-        )
-        faults |= {k: f"{cells[k][:40]!r} in {expected}" for k in unreadable}
+        title = self.layout.names[position]
+        faults |= {k: self.numbers.problem(cells[k], position, title) for k in unreadable}
         return numbers
 
     def _check_devices(self, cells: Column, texts: Sequence[Array], faults: dict[int, str]) -> None:

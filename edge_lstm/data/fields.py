@@ -25,7 +25,9 @@ _PAIR = (  # compiled on first use, which spares a table's start-up
     rf'(?:(?P<stamp>{STAMP})|(?P<number>{_QUANTITY})i?|"(?P<quoted>[^"]*)"|(?P<word>[^\s,;|:=]+))'
     rf"{_END}(?P<more>(?: +{_NUMBER} ?{UNIT}{_END})*)[\s,;|]*"
 )
-_LEADING_TIME = re.compile(rf"({STAMP})[\s,;|:-]+")
+_LEADING_TIME = re.compile(
+    rf"({STAMP}|\d{{10,}}|\d+(?=\s))[\s,;|:-]+(?:\[?(?:INFO|DEBUG)\]?[\s:-]+)?"
+)
 _INFLUX_MEASUREMENT = re.compile(r"[\w.-]+,(?=\w+=)|[\w.-]+ (?=\w+=\S+ \d{19}$)")
 _TRAILING_TIME = re.compile(r"\d{10}(\d{3}){0,3}")
 _OWNER = re.compile(rf"{names.SENSOR.pattern}|id", re.IGNORECASE)
@@ -69,6 +71,8 @@ def _flatten(item: Any, prefix: str, fields: Fields) -> None:
 def _labelled_fields(text: str) -> Fields | None:
     if len(text) > _LONGEST_LABELLED or not re.match(r">?[^\W\d].*[:=]", text):
         return None
+    if kind_of(text[:30]) is Kind.DATE:  # "Jan 5 2025 10:00,21"
+        return None
     fields: Fields = {}
     position = measurement.end() if (measurement := _INFLUX_MEASUREMENT.match(text)) else 0
     while pair := re.compile(_PAIR).match(text, position):
@@ -100,7 +104,9 @@ def time_fields(fields: Fields) -> list[str]:
         kind, leaf = kind_of(value), field.rpartition(".")[2]
         titled = names.TIME.search(leaf)
         if kind is Kind.NUMBER:  # a lamp's "on_time" is a setting
-            is_time = leaf == "t" or bool(titled and (titled.start() == 0 or len(value) >= 10))
+            is_time = bool(titled and titled.start() == 0) or (
+                bool(titled or leaf == "t") and len(value.partition(".")[0]) >= 10
+            )
         else:
             is_time = kind in (Kind.DATE, Kind.CLOCK) and bool(titled or "." not in field)
         if is_time and "old_state." not in field:

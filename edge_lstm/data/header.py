@@ -59,16 +59,16 @@ def find_header(
     *lines, row = lines
     filled = [k for k, line in enumerate(lines) if re.search(r"\w", line) and not is_ruler(line)]
     merits: list[tuple[tuple[int, ...], Row]] = []
-    nearby = _NEARBY
+    other_table = False  # from here on up
     for distance, number in enumerate(reversed(filled)):
         line = lines[number]
-        if distance >= nearby and not any(names.folded(w) in names.folded(line) for w in wanted):
+        if distance >= _NEARBY and not any(names.folded(w) in names.folded(line) for w in wanted):
             continue
         titles = titles_of(line, kinds, dialect, row)
         matched = named(wanted, titles)
-        plausible = distance < nearby and _could_name(titles, kinds, dialect, line)
-        if not plausible and any(not _are_units(found) for _, found in merits):
-            nearby = 0  # titles above this line belong to another table
+        near = distance < _NEARBY and (not other_table or _names_the_clock(titles, kinds))
+        plausible = near and _could_name(titles, kinds, dialect, line)
+        other_table |= not plausible and any(not _are_units(found) for _, found in merits)
         if plausible or (matched and _spans(titles, kinds, dialect)):
             merits.append(((matched, *_merit(titles, kinds), number), titles))
     if not merits:
@@ -101,16 +101,29 @@ def _could_name(titles: Row, kinds: Sequence[Kind], dialect: Dialect, line: str)
         return False
     if dialect.separator == " " and re.search(r"=|^\s*\[|: ", line):
         return False
-    found = {kind_of(title) for title in titles[: len(kinds)]}
+    found = {kind_of(title) for title in titles[: len(kinds)] if not _is_worded_number(title)}
     if found & {Kind.DATE, Kind.CLOCK}:
         return False
     if Kind.NUMBER in found:  # depths or wavelengths as titles, or the numbers that pandas gives
-        return not is_comment(line) and (_names_the_clock(titles, kinds) or is_numbering(titles))
+        return not is_comment(line) and (_names_the_clock(titles, kinds) or _is_numbering(titles))
     few_columns = sum(kind is Kind.NUMBER for kind in kinds) == 1 == len(kinds) - dialect.prefixed
     return not ((few_columns or dialect.separator == " ") and is_banner(titles))
 
 
-def is_numbering(row: Row) -> bool:
+def _is_worded_number(cell: str) -> bool:
+    """`10m`, `5V` and `open` are readings in some logs and titles in others."""
+    return kind_of(cell) is Kind.NUMBER and cell.strip()[-1].isalpha()
+
+
+def only_looks_like_data(row: Row, below: Row) -> bool:
+    if _is_numbering(row):
+        return True
+    numbers = [k for k, cell in enumerate(below) if kind_of(cell) is Kind.NUMBER and k < len(row)]
+    worded = (_is_worded_number(row[k]) and not _is_worded_number(below[k]) for k in numbers)
+    return bool(numbers) and all(worded)
+
+
+def _is_numbering(row: Row) -> bool:
     """Whether this is the header that pandas gives unnamed columns."""
     numbers = [str(k) for k in range(len(row))]
     return len(row) > 1 and (row == ["", *numbers[:-1]] or (len(row) > 2 and row == numbers))

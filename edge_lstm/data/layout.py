@@ -10,7 +10,7 @@ from itertools import zip_longest
 
 from edge_lstm.data import names
 from edge_lstm.data.cells import Kind, kind_of, pattern_of
-from edge_lstm.data.header import find_header, is_numbering, named, titles_of
+from edge_lstm.data.header import find_header, named, only_looks_like_data, titles_of
 from edge_lstm.data.rows import (
     SEPARATORS,
     Dialect,
@@ -83,7 +83,9 @@ def find_layout(lines: Sequence[str], wanted: Sequence[str], separator: str = ""
         return find_layout(lines, wanted, ";")
     if best.has_header and (again := _second_header(lines, best)):
         earlier = find_layout(lines[:again], wanted, separator)
-        best = earlier if earlier and set(earlier.names) == set(best.names) else best
+        best = (
+            earlier if earlier and earlier.has_header and {*earlier.names} & {*best.names} else best
+        )
     _check_width(lines, best)
     return best
 
@@ -112,9 +114,11 @@ def _layouts(
     for body, count in _commonest(shapes):
         if len(body) > MAX_COLUMNS:
             raise EdgeLstmError(f"the file has more than {MAX_COLUMNS:,} columns, the limit")
-        fitting = {shape for shape in set(shapes) if _fits(shape, body)}
-        fits = [k for k, shape in enumerate(shapes) if shape in fitting]
-        if is_numbering(dialect.split([lines[fits[0]]])[0]) and len(fits) > 1:
+        own = slice(-1 if dialect.prefixed else None)  # a monitor stamps every line, data or not
+        fitting = {shape for shape in set(shapes) if _fits(shape[own], body[own])}
+        if not (fits := [k for k, shape in enumerate(shapes) if shape in fitting]):
+            continue
+        if len(fits) > 1 and only_looks_like_data(*dialect.split([lines[k] for k in fits[:2]])):
             del fits[0]
         start = _start_of_run(shapes, fits)
         header = find_header(lines[: start + 1], body, dialect, wanted)
@@ -122,10 +126,12 @@ def _layouts(
         first = next(
             k
             for k in range(number + 1, start + 1)
-            if k in fits[:RUN] or k == start or (header and _is_flawed_row(shapes[k], body))
+            if k in fits or (header and _is_flawed_row(shapes[k][own], body[own]))
         )
         if header and _lacks_row_names(titles, dialect.split(lines[first : first + 2])):
             titles = ["row", *titles]
+        if any(titles[len(body) :]) and count < RUN:  # so far, only part of a row
+            continue
         kinds = body + (Kind.EMPTY,) * (len(titles) - len(body))
         filled = tuple(t or p for t, p in zip_longest(titles, positions(len(kinds))))
         if dialect.prefixed and not header:
@@ -154,14 +160,15 @@ def _agree(shape: Shape, other: Shape) -> bool:
 
 
 def _fits(shape: Shape, body: Shape) -> bool:
+    """A cell may differ, as where a status is now a word and now a code, but not the first."""
     pairs = list(zip(shape, body, strict=False))
-    if not any(a is b is not Kind.EMPTY and a is not Kind.TEXT for a, b in pairs):
-        return False
+    alike = [a is b or Kind.EMPTY in (a, b) for a, b in pairs]
     if Kind.DATE in body:
-        return (Kind.DATE, Kind.DATE) in pairs and len(shape) * 2 > len(body) and (
-            all(a is b or Kind.EMPTY in (a, b) or b is Kind.TEXT for a, b in pairs)
-        )  # fmt: skip
-    return _agree(shape, body)
+        wide_enough = len(shape) == len(body) or (len(shape) * 2 > len(body) and all(alike))
+        return (Kind.DATE, Kind.DATE) in pairs and wide_enough
+    values = any(a is b and a in (Kind.NUMBER, Kind.CLOCK) for a, b in pairs)
+    flawed = shape[:1] == body[:1] and sum(alike) * 2 > len(body)
+    return values and len(shape) == len(body) and (all(alike) or flawed)
 
 
 def _is_flawed_row(shape: Shape, body: Shape) -> bool:
@@ -192,15 +199,16 @@ def _lacks_row_names(titles: Row, rows: Sequence[Row]) -> bool:
 
 
 def _second_header(lines: Sequence[str], layout: Layout) -> int | None:
-    """The header's line, if the same titles in another order head an earlier recording."""
-    above = lines[: layout.first_row]
-    same = [
+    """The line at which a second recording begins, with its columns changed."""
+    titles = [title for title in layout.names if not title.isdecimal()]
+    headers = [
         k
-        for k, line in enumerate(above)
-        if layout.names[0] in line
-        and set(titles_of(line, layout.kinds, layout.dialect)) == set(layout.names)
+        for k, line in enumerate(lines)
+        if any(title in line for title in titles[:2])
+        and len({*titles_of(line, layout.kinds, layout.dialect)} & {*titles}) > 1
     ]
-    return same[-1] if same and same[-1] - same[0] > RUN + 5 else None
+    later = (k for k in headers if k > headers[0] + 2 * RUN and lines[k] != lines[headers[0]])
+    return next(later, None)
 
 
 def _is_decimal_commas(lines: Sequence[str], layout: Layout) -> bool:

@@ -57,8 +57,7 @@ def read_log(data: Any, request: Request) -> Log:
     if columns.sensor is not None:
         titles, records, left_out["text"] = pivoted(records, columns)
         notes.append(f"long form, with rows at the times of {titles[0]!r}")
-        unused = set(columns.layout.of_kind(Kind.NUMBER)) - {*columns.values, *columns.time}
-        left_out["no part of the long form"] = [columns.layout.names[k] for k in sorted(unused)]
+        left_out["no part of the long form"] = columns.unused(Kind.NUMBER)
     elif not request.columns:
         titles, records, left_out["text or empty"] = _only_readings(records, columns)
     if newest_first(records):
@@ -111,7 +110,7 @@ def _read(data: Any, request: Request) -> tuple[ColumnReader, Records, list[str]
     notes = []
     if reader.passed_over:
         notes.append(f"passed over {reader.passed_over:,} line(s) that hold no reading")
-    if reader.unread_fields:
+    if reader.unread_fields and not request.columns:
         notes.append(f"left out as rare or late: {names.listed(reader.unread_fields)}")
     return reader.columns, Records.joined([part for part in parts if part is not None]), notes
 

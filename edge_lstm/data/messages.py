@@ -76,6 +76,8 @@ class Messages:
             self._inputs = tuple(numbers) if len(numbers) == len(self._inputs) else self._inputs
         others = [text for text in request.texts if isinstance(text, str)]
         others += [f for f in fields if self._is_label(f)]
+        if finished:  # any word may be what tells several sensors apart
+            others += [f for f, value in sample[0].items() if kind_of(value) is Kind.TEXT]
         self._titles = tuple(dict.fromkeys([*self._inputs, *others]))
         self._sample = [row for message in sample if isinstance(row := self._row(message), list)]
         self.usable = len(self._sample)
@@ -94,10 +96,11 @@ class Messages:
         kinds = (*(usual_kind(column_of(rows, k)) for k in range(len(self._titles))), Kind.TEXT)
         chosen = self._request.options.time or ""
         unit = chosen[len(chosen.rpartition(":")[0]) :] if ":" in chosen else ""
+        undecided = None if self._whole and not chosen else "none"
         request = replace(
             self._request,
             columns=self._request.columns if self._whole else self._inputs,
-            options=replace(self._request.options, time=self._time_title + unit or "none"),
+            options=replace(self._request.options, time=self._time_title + unit or undecided),
         )
         layout = Layout(titles, kinds[: len(titles)], has_header=True)
         return ColumnReader(layout, lambda k: column_of(rows, k), request)

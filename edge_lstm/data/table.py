@@ -35,7 +35,8 @@ class Table:
     def is_header(self, line: str, wanted: Sequence[str]) -> bool:
         """Whether the line starts another table: it names the inputs, or other columns of this."""
         titles = titles_of(line[:MAX_LINE], self._layout.kinds, self._layout.dialect)
-        if any(kind_of(title) in (Kind.NUMBER, Kind.DATE) for title in titles):
+        has_values = any(kind_of(title) in (Kind.NUMBER, Kind.DATE) for title in titles)
+        if has_values or (self.named and len(titles) == 1 < len(self._layout.names)):
             return False
         return named(wanted, titles) == len(wanted) or named(self._layout.names, titles) > 1
 
@@ -57,7 +58,7 @@ class Table:
         if column is None:
             rows = self._evened_rows(lines, faults, skipped)
             column = lambda position: [row[position] for row in rows]  # noqa: E731
-        if width > 1 and self._layout.kinds[0] is not Kind.TEXT and not self._reads_first_column:
+        if width > 1 and not self._reads_first_column:
             faults |= dict.fromkeys(summary_rows(column(0)), "it is a summary")
         records, unreadable = self.columns.read(column)
         return Block.of(records, np.arange(len(lines)), unreadable | faults, skipped)
@@ -81,7 +82,8 @@ class Table:
 
     @property
     def _reads_first_column(self) -> bool:
-        return 0 in self.columns.values or 0 in self.columns.time
+        columns = self.columns
+        return 0 in (*columns.values, *columns.time, *columns.texts, columns.sensor)
 
 
 def _is_blank(row: Sequence[str], width: int) -> bool:

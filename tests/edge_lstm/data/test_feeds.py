@@ -125,6 +125,22 @@ def test_an_early_time_does_not_decide_how_later_ones_are_read(first):
         np.testing.assert_array_equal(records.seconds[1:], SECONDS[:12])
 
 
+@pytest.mark.parametrize(
+    "stray", ["temp", "temp,ERROR", '"1,234"', '{"temp":"x"}', "5", "a:1", "0.5,101325"]
+)
+def test_a_stray_line_costs_no_reading(stray):
+    table = SAVINGS["clean"].splitlines()[:13]
+    for place in (1, 2, 8):
+        parts = fed([*table[:place], stray, *table[place:]], Request(("temp",)))[0]
+        assert Records.joined(parts).values[:, 0].tolist() == TEMPS, place
+
+
+def test_a_number_that_is_ambiguous_is_passed_over():
+    parts, _, ((line, problem),) = fed(["20", "1,234", "21"], Request(("temp",)))
+    assert (Records.joined(parts).values.tolist(), line) == ([[20], [21]], 2)
+    assert "--decimal" in problem
+
+
 def test_a_stray_number_does_not_decide_the_layout():
     for feed in (
         ["115200", *JSON],

@@ -61,6 +61,24 @@ def test_a_small_table_of_metadata_above_lends_no_titles(read):
     assert read(site + csv(FRAME.rename(columns={"time": "when"}))).names == ("temp", "pressure")
 
 
+def test_rows_whose_status_is_a_word_are_no_preamble(read):
+    for frame in (FRAME, FRAME.drop(columns="time")):
+        log = read(csv(frame.assign(status=["ok"] * 100 + [3] * 200)), "temp")
+        np.testing.assert_array_equal(log.records.values[:, 0], VALUES[:, 0])
+
+
+@pytest.mark.parametrize("titles", [("3V", "5V"), ("open", "closed"), ("depth", "10m")])
+def test_titles_that_could_be_readings(titles, read):
+    log = read(csv(FRAME[["temp", "pressure"]], header=titles))
+    assert (log.names, len(log.records)) == (titles, 300)
+
+
+def test_a_column_that_a_later_recording_adds_is_named(read):
+    log = read(csv(FRAME[:100][["time", "temp"]]) + csv(FRAME[100:]))
+    assert (log.names, len(log.records)) == (("temp",), 300)
+    assert "left out as rare or late: 'pressure'" in log.notes
+
+
 def test_metadata_as_wide_as_the_table(read):
     ruler = "------,----\n"
     metadata = f"{ruler}phone, android\nversion, 3.1\n{ruler}count, 300\nzone, UTC\n{ruler}"
@@ -208,6 +226,7 @@ ABOVE = [
 ]  # fmt: skip
 BELOW = [
     "", "End of data", "Mean|{x}|{x}", "Total|{n}|{n}", "Rows|{n}", "------|------|------",
+    "statistic|temp|pressure\nmean|{x}|{n}\nmax|{x}|{n}",
     "# closed", "temp: air temperature (degree Celsius)", "(c) Example, 2001-2021", "||",
 ]  # fmt: skip
 UNDER_HEADER = ["", "|°C|Pa", "UTC|degrees_C|pascal", "TS|Avg|Smp", "------|------|------"]
