@@ -17,7 +17,12 @@ _PLAIN = {float, int, list, tuple, str, np.float32, np.float64, np.ndarray}
 def as_array(
     readings: Any, inputs: Sequence[str], dtype: DTypeLike, *, one_step: bool = False
 ) -> Array:
-    """Contiguous. Whatever has names goes by name, and whatever is masked becomes NaN."""
+    """Contiguous, and `dtype` unless it is float32 already.
+
+    Whatever has names goes by name, and whatever is masked becomes NaN.
+    """
+    if getattr(readings, "dtype", None) == np.dtype(np.float32):
+        dtype = np.float32
     try:
         with np.errstate(over="ignore"):
             return np.asarray(_in_order(readings, inputs, one_step), dtype, order="C")

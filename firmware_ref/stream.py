@@ -91,9 +91,14 @@ class Stream(Copyable):
         return self._run(rows)
 
     def _run(self, readings: Array) -> Array:
-        """`_advance` for contiguous readings of `reading_type`."""
-        if self.reading_type is np.float32:
-            return self._advance(readings)
+        return (
+            self._advance(readings)
+            if readings.dtype == np.float32
+            else self._advance_doubles(readings)
+        )
+
+    def _advance_doubles(self, readings: Array) -> Array:
+        """`_advance` for float64, which only a graph with remainders is given."""
 
         def step(rounded: Array, remainder: Array) -> tuple[Array, Array | float]:
             self._write_state(list((self.state | {REMAINDER: remainder}).values()))

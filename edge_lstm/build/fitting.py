@@ -16,6 +16,7 @@ from edge_lstm.evaluate.comparison import evaluate
 from edge_lstm.model import Model
 from edge_lstm.optional import needing
 from edge_lstm.tasks import task_named
+from edge_lstm.tasks.calibration_data import CalibrationData
 from edge_lstm.tasks.evaluation import Scoring
 from edge_lstm.tasks.job import Columns, Job
 from edge_lstm.training.settings import MAX_INPUTS, Settings
@@ -50,7 +51,12 @@ def job_of(log: Log, columns: Columns, settings: Settings) -> Job:
 def untrained(job: Job, settings: Settings) -> Network:
     """A network of the shape that training would give, for what does not depend on its weights."""
     task = task_named(settings.task)
-    return task.untrained(job, task.split(job), settings, np.random.default_rng(0))
+    rng = np.random.default_rng(0)
+    network = task.untrained(job, task.split(job), settings, rng)
+    for array in network.parameters().values():  # an export would store equal arrays only once
+        array += rng.normal(0, 0.1, array.shape)
+    sample = CalibrationData.until(job.series, 1, min(200, len(job.series.steps)))
+    return task.completed(network, sample)
 
 
 def fit_model(job: Job, settings: Settings, observer: Observer | None = None) -> Model:

@@ -139,7 +139,7 @@ def _print_front(outcome: Outcome, limits: Limits) -> None:
     ]
     print(
         f"the best of {len(outcome.candidates)} finished "
-        f"trials, with costs predicted for {limits.board}"
+        f"trials, with {'costs' if outcome.measured else 'upper bounds on costs'} on {limits.board}"
     )
     print_table(
         [["model", "learning rate", "validation", "flash", "RAM", "instructions", ""], *rows]
@@ -150,11 +150,6 @@ def _print_front(outcome: Outcome, limits: Limits) -> None:
         else f"{outcome.noise:.4f}; within it, the smallest wins"
     )
     print(f"noise between seeds: {noise}")
-    if cost := outcome.measured:
-        print(
-            f"as compiled: {cost.flash:,} bytes of flash, {cost.ram:,} "
-            f"of RAM, {cost.instructions:,} instructions per step"
-        )
 
 
 def _print_fleet(members: list[fleet.Member]) -> None:

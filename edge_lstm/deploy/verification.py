@@ -78,9 +78,7 @@ class Reference:
         return sum(int((found != wanted).sum()) for found, wanted in pairs)
 
     def in_stream(self, stream: Stream) -> int:
-        steps = [
-            (stream.step(row).astype(np.float32), *stream.state.values()) for row in self.readings
-        ]
+        steps = [(stream.step(row), *stream.state.values()) for row in self.readings]
         return self.in_histories([np.array(history) for history in zip(*steps, strict=True)])
 
     def in_histories(self, histories: Sequence[Array]) -> int:

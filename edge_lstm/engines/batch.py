@@ -91,12 +91,11 @@ class NativeStreams(Streams):
         if self._pool_process != os.getpid():  # a forked child has none of its parent's threads
             self._pool, self._pool_process = ThreadPoolExecutor(self._threads), os.getpid()
         steps = readings.shape[1]
-        results = np.empty((self.count, steps, self.graph.result.size), self.result_type)
+        results = self._kernel.results_for(readings)
         shares = max(min(self._threads, self.count * steps // _STEPS_WORTH_A_THREAD), 1)
 
-        def replay(first: int, end: int) -> None:  # ctypes lets go of the GIL
-            places = (array[first:].ctypes.data for array in (self._memory, readings, results))
-            self._kernel.replay(*places, steps, end - first)
+        def replay(first: int, end: int) -> None:
+            self._kernel.replay(*(array[first:end] for array in (self._memory, readings, results)))
 
         own, *others = pairwise(self.count * share // shares for share in range(shares + 1))
         futures = [self._pool.submit(replay, *span) for span in others]
@@ -131,7 +130,7 @@ class TorchStreams(Streams):
             import torch
 
             torch.set_num_threads(1)
-        if self.reading_type is np.float32:
+        if readings.dtype == np.float32:
             return self._rounded(readings)
         results = np.empty((*readings.shape[:2], self.graph.result.size), self.result_type)
         return run_in_parts(readings, results, self._step_in_parts)
@@ -169,7 +168,7 @@ class TorchStream(Stream):
     def _advance(self, readings: Array) -> Array:
         return np.asarray(self._streams.run(readings[None])[0])
 
-    _run = _advance
+    _advance_doubles = _advance
 
     def _read_state(self) -> list[Array]:
         return [member[0] for member in self._streams.__getstate__()]

@@ -17,6 +17,7 @@ from edge_lstm_export.c import toolchain
 from edge_lstm_export.c.isa import InstructionSet, instruction_set
 from firmware_ref import EdgeLstmError, Stream
 from firmware_ref.ir.graph import Array, Graph
+from firmware_ref.remainders import reading_type, result_type
 
 _POINTER, _SIZE, _OBJECT = ctypes.c_void_p, ctypes.c_size_t, ctypes.py_object
 
@@ -81,11 +82,24 @@ class Kernel:
                 library = ctypes.CDLL(str(path))
         except OSError as error:
             raise EdgeLstmError(f"cannot build or load the compiled model: {error}") from error
-        self.replay = ctypes.CFUNCTYPE(None, *[_POINTER] * 3, _SIZE, _SIZE)(("replay", library))
+        replay = ctypes.CFUNCTYPE(None, *[_POINTER] * 3, _SIZE, _SIZE)
+        self._replay = replay(("replay", library))
+        if reading_type(graph) is np.float64:
+            self._replay_doubles = replay(("replay_doubles", library))
         self.bind_step = ctypes.PYFUNCTYPE(_OBJECT, _OBJECT)(("bind_step", library))
         layout = (_SIZE * (1 + 3 * len(graph.states))).in_dll(library, "layout")
         self.state_bytes = int(layout[0])
         self._graph, self._members = graph, np.array(layout[1:], int).reshape(-1, 3).tolist()
+
+    def results_for(self, readings: Array) -> Array:
+        dtype = np.float32 if readings.dtype == np.float32 else result_type(self._graph)
+        return np.empty((*readings.shape[:-1], self._graph.result.size), dtype)
+
+    def replay(self, memory: Array, readings: Array, results: Array) -> None:
+        """Of (streams, time, inputs), with the GIL released."""
+        call = self._replay if readings.dtype == np.float32 else self._replay_doubles
+        streams, steps, _ = readings.shape
+        call(memory.ctypes.data, readings.ctypes.data, results.ctypes.data, steps, streams)
 
     def new_memory(self, streams: int = 1) -> Array:
         """Zeroed state structs, one to a row, starting on a cache line."""
@@ -125,13 +139,11 @@ class NativeStream(Stream):
         self.step = self.kernel.bind_step(context)  # type: ignore[method-assign]
 
     def _advance(self, readings: Array) -> Array:
-        results = np.empty((len(readings), self.graph.result.size), self.result_type)
-        self.kernel.replay(
-            self._address, readings.ctypes.data, results.ctypes.data, len(results), 1
-        )
+        results = self.kernel.results_for(readings)
+        self.kernel.replay(self._memory, readings[None], results)
         return results
 
-    _run = _advance  # the glue takes readings of either type
+    _advance_doubles = _advance
 
     def _read_state(self) -> list[Array]:
         return self._members

@@ -14,8 +14,6 @@ from edge_lstm.build.fitting import untrained
 from edge_lstm.deploy.verification import c_source
 from edge_lstm.evaluate import synthetic
 from edge_lstm.quantize.rounding import integer_graph
-from edge_lstm.tasks import task_named
-from edge_lstm.tasks.calibration_data import CalibrationData
 from edge_lstm.tasks.job import Job
 from edge_lstm.training.settings import Settings
 from edge_lstm_export.boards.catalog import Board, board_named
@@ -61,12 +59,7 @@ class Limits:
         return _compiled(source, board, readings) or bound
 
     def before_training(self, job: Job, settings: Settings) -> Cost:
-        network, rng = untrained(job, settings), np.random.default_rng(0)
-        # Equal arrays would be stored once, and trained ones differ.
-        for array in network.parameters().values():
-            array += rng.normal(0, 0.1, array.shape)
-        sample = CalibrationData.until(job.series, 1, min(200, len(job.series.steps)))
-        return self.predicted(integer_graph(task_named(settings.task).completed(network, sample)))
+        return self.predicted(integer_graph(untrained(job, settings)))
 
     def measured(self, model: Model) -> Cost | None:
         """As compiled and emulated; None without the tools."""

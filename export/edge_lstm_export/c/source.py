@@ -186,7 +186,7 @@ def _known_answers(graph: Graph, readings: Array | None) -> dict[str, Array] | N
     if readings is None:
         return None
     readings = np.nan_to_num(readings, nan=3e38)  # C has no literal for NaN; this is missing too
-    results = NumpyStream(graph).run(readings).astype(np.float32)
+    results = NumpyStream(graph).run(readings)
     tolerance = np.float32(1e-3) * np.abs(results).max()
     return {"readings": readings, "results": results, "tolerance": tolerance}
 

@@ -71,6 +71,10 @@ def test_every_engine_gives_the_same_digits():
         stream = model.stream(engine)
         stepped = np.vstack([*map(stream.step, readings[:30]), stream.run(readings[30:])])
         assert stepped.tobytes() == wanted.tobytes(), engine
+    rounded = hostile_readings(60, 3)
+    stepped = np.array(list(map(model.stream("native").step, rounded)))
+    assert stepped.dtype == np.float32
+    assert stepped.tobytes() == model.stream("numpy").run(rounded).tobytes()
     for engine in ("native", "torch"):
         assert model.streams(2, engine).run([readings, readings])[1].tobytes() == wanted.tobytes()
 
