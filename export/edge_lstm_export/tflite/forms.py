@@ -85,7 +85,6 @@ ACCEPTED = {
     "MAXIMUM int16 -> int16": ~Kernels.ARDUINO,
     "MINIMUM int16 -> int16": ~Kernels.ARDUINO,
     "SELECT_V2 bool float32 -> float32, one element": ~Kernels.ARDUINO,
-    "QUANTIZE int8 -> int16": ~Kernels.DESKTOP,
     # Arduino's kernel takes the bias for int64, and runs without complaint.
     "CONV_2D int16 int8 int32 -> int16": ~Kernels.ARDUINO,
     # Espressif's kernel does that too, and ignores all scales but the first.
