@@ -1,5 +1,7 @@
 """A graph with each op in the shapes and formats that today's tasks happen not to use."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from edge_lstm.quantize.rounding import round_constant, round_dense
@@ -12,10 +14,11 @@ from tests.random_models import f32
 WIDTH = 6
 
 
-def rounded(value):
+def rounded(value, inputs):
+    arrays = round_dense(value) if value.op == Op.DENSE else value.arrays
     if value.op == Op.CONSTANT and value.format.fixed:
-        return {"values": round_constant(value.arrays["values"], value.format)}
-    return round_dense(value) if value.op == Op.DENSE else value.arrays
+        arrays = {"values": round_constant(arrays["values"], value.format)}
+    return replace(value, inputs=inputs, arrays=arrays)
 
 
 def rare_ops(precision, steps=400):
@@ -76,4 +79,4 @@ def rare_ops(precision, steps=400):
     values = rng.integers(-32768, 32768, (steps, 2 * WIDTH))
     corners = rng.choice([-32768, -32767, -1, 0, 1, 32767], values.shape)
     mixed = f32(np.where(rng.random(values.shape) < 0.5, values, corners))
-    return graph.with_arrays(rounded, integer=True) if precision == "int8" else graph, mixed
+    return graph.rewritten(rounded, integer=True) if precision == "int8" else graph, mixed
