@@ -158,7 +158,6 @@ class Messages:
         rows: list[Row] = []
         numbers: list[int] = []
         faults, foreign = {}, set()
-        gathers = len(self._inputs) > 1 and not self._request.keys
         for number, line in enumerate(lines):
             if (message := fields_of(line)) is None:
                 if line.strip() and not is_comment(line):
@@ -168,7 +167,7 @@ class Messages:
             elif isinstance(row := self._row(message), str):
                 faults[number] = row
                 foreign.add(number)
-            elif gathers and self._is_part(message, line):
+            elif self.is_part(message, line):
                 rows += (complete := self._complete(row))
                 numbers += [number] * len(complete)
             else:
@@ -180,6 +179,9 @@ class Messages:
         faults |= {numbers[k]: problem for k, problem in unreadable.items()}
         return replace(Block.of(records, np.array(numbers, int), faults), foreign=foreign)
 
-    def _is_part(self, message: Fields, line: str) -> bool:
+    def is_part(self, message: Fields, line: str) -> bool:
+        """Whether this is one input of several, which other lines will complete."""
+        if len(self._inputs) == 1 or self._request.keys:
+            return False
         form = self._forms.get(tuple(message))
         return bool(form and (form.owned or (form.single and "{" not in line)))

@@ -88,7 +88,9 @@ class Recogniser:
             problem = reader.why_unusable(messages.get(message_lines[-1], {}))
             raise UnusableError(problem, message_lines[-1], final=False)
         usable = [k for k, fields in messages.items() if not reader.why_unusable(fields)]
-        return Format(reader, [head[k] for k in usable[:_TAUGHT_BY]], usable[0])
+        # Part of a reading would stay in a reader that learnt from it, and join the next one.
+        taught = [head[k] for k in usable[:_TAUGHT_BY] if not reader.is_part(messages[k], head[k])]
+        return Format(reader, taught, usable[0])
 
     def _as_table(self, head: list[str], layout: Layout) -> Format:
         taught = head[: layout.first_row + _TAUGHT_BY]

@@ -39,7 +39,7 @@ class Formatter:
             raise EdgeLstmError(f"no output format is called {style!r}; choose json or csv")
         self._key, self._json = key, style == "json"
         self._text: Callable[[str], str] = _json_text if self._json else csv_text
-        self._needs_header = not self._json
+        self._needs_header, self._has_time = not self._json, False
         self._slots: list[Slot] = []
         line = task_named(model.task).line(model)
         self._shape = json.loads(json.dumps(line, default=self._placeholder))
@@ -62,10 +62,13 @@ class Formatter:
         self, results: Array, stamps: Array | None, keys: Array | None, warming: Array
     ) -> list[str]:
         front: dict[str, list[str]] = {}
-        if stamps is not None and len(stamps):
-            texts = [str(stamp).strip() for stamp in stamps]
-            numeric = all(map(_NUMBER.fullmatch, texts))
-            front["time"] = texts if numeric else list(map(self._text, texts))
+        if self._json or self._needs_header:  # under a CSV header, the columns stay as they are
+            self._has_time = stamps is not None and len(stamps) > 0
+        if self._has_time:
+            texts = [""] * len(results) if stamps is None else [str(s).strip() for s in stamps]
+            numeric = all(map(_NUMBER.fullmatch, filter(None, texts)))
+            absent = "null" if self._json else ""
+            front["time"] = [(t if numeric else self._text(t)) if t else absent for t in texts]
         if keys is not None and self._key:
             front[self._key if self._key not in (*front, *self._shape) else "key"] = list(
                 map(self._text, keys)

@@ -13,6 +13,7 @@ from edge_lstm.data.columns import Records, Request
 from edge_lstm.data.text import TextReader
 from tests.edge_lstm.data.test_files import FRAME, SAVINGS, SECONDS, VALUES, WANTED, each
 from tests.edge_lstm.live.rigs import Running, terminal
+from tests.tools import wait_for
 
 TEMPS = FRAME["temp"][:12].tolist()
 BARE = [str(temp) for temp in TEMPS]
@@ -176,6 +177,23 @@ def test_a_second_device_does_not_share_the_state():
         2,
         True,
     )
+
+
+def test_a_readers_head_leaves_no_half_reading_in_the_next():
+    first, second = TextReader(WANTED), TextReader(WANTED)
+    first.feed(["temp: 20", "pressure: 5", "temp: 21"])
+    second.feed(first.head)
+    assert second.feed(["temp: 22", "pressure: 6"]).values.tolist() == [[22, 6]]
+
+
+def test_a_time_that_comes_late_shifts_no_column(model_file):
+    with Running(model_file, "--format", "csv") as live:
+        for count, line in enumerate(['{"temp":20}', JSON[0]], 2):
+            live.send(line + "\n")
+            wait_for(lambda count=count: len(live.results) == count)
+    assert [line.count(",") for line in live.results] == [1, 1, 1]
+    results = stream(model_file, ['{"temp":20}', '{"temp":20,"ts":1735689600}'])[1]
+    assert [result["time"] for result in results] == [None, 1735689600]
 
 
 def test_keys_stay_as_they_are_written(model_file):
