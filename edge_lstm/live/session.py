@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import logging
 import time
-from dataclasses import dataclass, field
 from typing import Any
 
 from edge_lstm.live.formats import Formatter
@@ -25,19 +24,23 @@ _DELIVERED = {"delivered": True}
 _log = logging.getLogger(__name__)
 
 
-@dataclass(kw_only=True)
 class Session:
-    source: Source
-    sensors: Sensors
-    formatter: Formatter
-    output: Output
-    state: StateFile | None
-    save_every: float
-    _bookmark: dict[str, Any] = field(default_factory=dict)
-    _saved_at: float = 0.0
-    _unsaved: bool = False
-    _has_read: bool = False
-    _owes_results: bool = False  # the files hold results that are not marked as delivered
+    def __init__(
+        self,
+        *,
+        source: Source,
+        sensors: Sensors,
+        formatter: Formatter,
+        output: Output,
+        state: StateFile | None,
+        save_every: float,
+    ) -> None:
+        self.source, self.sensors, self.formatter, self.output = source, sensors, formatter, output
+        self.state, self.save_every = state, save_every
+        self._bookmark: dict[str, Any] = {}
+        self._saved_at = 0.0
+        self._unsaved = self._has_read = False
+        self._owes_results = False  # the files hold results that are not marked as delivered
 
     def start(self) -> None:
         """Carries on from the saved state. An unwritable one fails now, not hours later."""

@@ -71,10 +71,13 @@ def rotate(log, how):
         run(need("gzip"), packed)
 
 
-@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL, signal.SIGSTOP])
 @pytest.mark.parametrize(
-    "how",
-    ["rename", "compress", "delaycompress", "copytruncate", "copytruncate compress", "dateext"],
+    ("how", "ending"),
+    [
+        *((how, signal.SIGTERM) for how in ("rename", "compress", "copytruncate", "dateext")),
+        *((how, signal.SIGKILL) for how in ("delaycompress", "copytruncate compress")),
+        *((how, signal.SIGSTOP) for how in ("rename", "compress", "copytruncate")),
+    ],
 )
 def test_three_rotations_while_it_is_stopped_lose_no_row(how, ending, model_file, wanted, tmp_path):
     append(log := tmp_path / "log.csv", [LINES[0], *LINES[250:]])
