@@ -8,8 +8,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from edge_lstm.tasks import task_named
-from edge_lstm.tasks.task import Slot
+from edge_lstm.tasks import streaming_for
+from edge_lstm.tasks.streaming import Slot
 from firmware_ref import EdgeLstmError, Model
 from firmware_ref.ir.graph import Array
 
@@ -41,7 +41,7 @@ class Formatter:
         self._text: Callable[[str], str] = _json_text if self._json else csv_text
         self._needs_header, self._has_time = not self._json, False
         self._slots: list[Slot] = []
-        line = task_named(model.task).line(model)
+        line = streaming_for(model.task).line(model)
         self._shape = json.loads(json.dumps(line, default=self._placeholder))
         labels = model.outputs
         self._titles = [labels[slot.output] for slot in self._slots]

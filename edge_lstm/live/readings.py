@@ -14,7 +14,7 @@ from edge_lstm.data.columns import Records, Request
 from edge_lstm.data.options import ReadOptions
 from edge_lstm.data.series import options_for
 from edge_lstm.data.text import TextReader
-from edge_lstm.tasks import task_named
+from edge_lstm.tasks import streaming_for
 from firmware_ref import EdgeLstmError, Model
 from firmware_ref.ir.graph import Array
 
@@ -88,7 +88,7 @@ def request_for(
     model: Model, targets: Mapping[str, str], key: str | None, options: ReadOptions
 ) -> Request:
     texts: list[Any] = [key] if key else []
-    if sequence := task_named(model.task).sequence_column(model):
+    if sequence := streaming_for(model.task).sequence_column(model):
         texts.append(sequence)
     columns = tuple(targets.get(name, name) for name in model.inputs)
     keys = (key,) if key else ()

@@ -4,20 +4,30 @@ from __future__ import annotations
 
 import importlib
 from functools import cache
+from types import ModuleType
 from typing import TYPE_CHECKING
 
 from firmware_ref import EdgeLstmError
 
 if TYPE_CHECKING:
+    from edge_lstm.tasks.streaming import Streaming
     from edge_lstm.tasks.task import Task
 
-# Each is a folder here, whose module `task` defines `TASK`.
+# Each is a folder here, in which `task` defines `TASK` and `streaming` defines `STREAMING`.
 TASKS = ("forecast", "anomaly", "classify", "regress")
 
 
-@cache
 def task_named(name: str) -> Task:
-    if name not in TASKS:
-        raise EdgeLstmError(f"no task is called {name!r}; choose from {', '.join(TASKS)}")
-    task: Task = importlib.import_module(f"{__name__}.{name}.task").TASK
+    task: Task = _module(name, "task").TASK
     return task
+
+
+def streaming_for(task: str) -> Streaming:
+    streaming: Streaming = _module(task, "streaming").STREAMING
+    return streaming
+
+
+def _module(task: str, name: str) -> ModuleType:
+    if task not in TASKS:
+        raise EdgeLstmError(f"no task is called {task!r}; choose from {', '.join(TASKS)}")
+    return importlib.import_module(f"{__name__}.{task}.{name}")

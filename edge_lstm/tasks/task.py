@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -34,15 +33,6 @@ Charts: TypeAlias = dict[str, list[str]]  # SVG pictures by section title
 
 
 @dataclass(frozen=True)
-class Slot:
-    """The place of one of a step's outputs in a printed line."""
-
-    output: int
-    choices: Sequence[str] = ()  # if given, the output is a position among these
-    is_flag: bool = False
-
-
-@dataclass(frozen=True)
 class LossTerms:
     """int8's loss against float as a function of sums over steps, so that it can be resampled."""
 
@@ -66,10 +56,6 @@ class Task(ABC):
     @abstractmethod
     def job(self, log: Log, columns: Columns, settings: Settings) -> Job:
         """Raises if the log cannot be trained on."""
-
-    def sequence_column(self, model: Model) -> re.Pattern[str] | None:
-        """The column, if the data has it, in which a new value resets the state."""
-        return None
 
     def joins_as_runs(self, logs: int) -> bool:
         """Whether a model shared by this many logs keeps each whole, rather than split by time."""
@@ -164,10 +150,6 @@ class Task(ABC):
 
     @abstractmethod
     def charts(self, evaluation: Evaluation, report: Report) -> Charts: ...
-
-    @abstractmethod
-    def line(self, model: Model) -> dict[str, Any]:
-        """The JSON object that `stream` prints for a step, with a `Slot` for each value."""
 
     def facts(self, network: Network) -> dict[str, Any]:
         """For `inspect`."""

@@ -21,7 +21,7 @@ from edge_lstm.tasks.anomaly.threshold import detector_of, score_tail, threshold
 from edge_lstm.tasks.calibration_data import CalibrationData
 from edge_lstm.tasks.evaluation import Evaluation, Scoring
 from edge_lstm.tasks.forecast.task import PredictingTask
-from edge_lstm.tasks.task import Charts, LossTerms, Report, Slot
+from edge_lstm.tasks.task import Charts, LossTerms, Report
 from edge_lstm.training.settings import Settings
 from firmware_ref import Model
 from firmware_ref.files import PathLike
@@ -113,10 +113,6 @@ class AnomalyTask(PredictingTask):
             axes.axhline(threshold, color="black", lw=0.8, ls="--", label="threshold")
             plotting.plot_series(axes, {name: results[name][:, 0] for name in ("float", "int8")})
         return {"Scores and alarms": drawn}
-
-    def line(self, model: Model) -> dict[str, Any]:
-        channels = [model.inputs[k] for k in detector_of(model.network).targets]
-        return {"score": Slot(0), "alarm": Slot(1, is_flag=True), "channel": Slot(2, channels)}
 
     def facts(self, network: Network) -> dict[str, Any]:
         detector = detector_of(network)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -20,9 +19,10 @@ from edge_lstm.tasks.calibration_data import CalibrationData
 from edge_lstm.tasks.classify import metrics
 from edge_lstm.tasks.classify.labels import classes_in, classifier_of, split_by_class, step_labels
 from edge_lstm.tasks.classify.network import imported_classifier, new_classifier
+from edge_lstm.tasks.classify.streaming import STREAMING
 from edge_lstm.tasks.evaluation import Evaluation, Scoring
 from edge_lstm.tasks.job import Columns, Job
-from edge_lstm.tasks.task import Charts, LossTerms, Report, Slot, Task
+from edge_lstm.tasks.task import Charts, LossTerms, Report, Task
 from edge_lstm.training.settings import Settings
 from firmware_ref import EdgeLstmError, Model
 from firmware_ref.files import PathLike
@@ -51,9 +51,6 @@ class ClassifyTask(Task):
         classes_in(series)
         record = TrainingRecord(label=label, sequence=sequence)
         return Job(series.as_sequences(), settings.split, record=record)
-
-    def sequence_column(self, model: Model) -> re.Pattern[str]:
-        return names.exactly(model.training.sequence) if model.training.sequence else names.SEQUENCE
 
     def split(self, job: Job) -> Split:
         return split_by_class(job) if job.series.by_sequence else job.split_by_time()
@@ -106,7 +103,7 @@ class ClassifyTask(Task):
         self, model: Model, data: Any, read: ReadOptions, labels: PathLike | None
     ) -> Scoring:
         column = labels or model.training.label or names.CLASS
-        series = Series.for_model(model, data, read, (column, self.sequence_column(model)))
+        series = Series.for_model(model, data, read, (column, STREAMING.sequence_column(model)))
         if series.log.text_names[0] is None:
             raise EdgeLstmError("say which column holds the labels, with --labels")
         return Scoring(series.as_sequences())
@@ -158,11 +155,6 @@ class ClassifyTask(Task):
             for axes, name in zip(panels, ("float", "int8"), strict=True):
                 _plot_confusion(axes, np.array(report[name]["confusion"]), report["classes"], name)
         return {"Confusion": drawn}
-
-    def line(self, model: Model) -> dict[str, Any]:
-        classes = classifier_of(model.network).classes
-        chances = {name: Slot(position) for position, name in enumerate(classes)}
-        return {"label": Slot(len(classes), classes), "probabilities": chances}
 
 
 def _plot_confusion(axes: Any, matrix: Array, classes: Sequence[str], title: str) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -24,7 +23,7 @@ from edge_lstm.tasks.forecast.charts import forecast_charts
 from edge_lstm.tasks.forecast.metrics import forecasting_head
 from edge_lstm.tasks.forecast.network import new_forecaster
 from edge_lstm.tasks.job import FEWEST_ROWS, Columns, Job
-from edge_lstm.tasks.task import Charts, LossTerms, Report, Slot, Task
+from edge_lstm.tasks.task import Charts, LossTerms, Report, Task
 from edge_lstm.tasks.warm_up import steps_to_settle, usual_change
 from edge_lstm.training.settings import Settings
 from firmware_ref import EdgeLstmError, Model
@@ -162,16 +161,6 @@ class ForecastTask(PredictingTask):
 
     def charts(self, evaluation: Evaluation, report: Report) -> Charts:
         return forecast_charts(evaluation, report)
-
-    def line(self, model: Model) -> dict[str, Any]:
-        head, slots = forecasting_head(model.network), map(Slot, itertools.count())
-        return {
-            part: {
-                name: [next(slots) for _ in range(head.horizon)]
-                for name in head.names(model.inputs)
-            }
-            for part in head.parts
-        }
 
     def facts(self, network: Network) -> dict[str, Any]:
         return {"season": forecasting_head(network).season}

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import itertools
 import logging
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -26,7 +24,8 @@ from edge_lstm.tasks.regress import metrics
 from edge_lstm.tasks.regress.baselines import fit_baselines
 from edge_lstm.tasks.regress.labelled import FEWEST_RUNS, labelled_steps, split_labelled
 from edge_lstm.tasks.regress.network import estimating_head, new_regressor
-from edge_lstm.tasks.task import Charts, LossTerms, Report, Slot, Task
+from edge_lstm.tasks.regress.streaming import STREAMING
+from edge_lstm.tasks.task import Charts, LossTerms, Report, Task
 from edge_lstm.tasks.warm_up import steps_to_settle, usual_change
 from edge_lstm.training.settings import Settings
 from firmware_ref import EdgeLstmError, Model
@@ -71,9 +70,6 @@ class RegressTask(Task):
         assert series.targets is not None
         record = TrainingRecord(sequence=log.text_names[-1] if series.by_sequence else None)
         return Job(series, settings.split, record=record)
-
-    def sequence_column(self, model: Model) -> re.Pattern[str] | None:
-        return names.exactly(model.training.sequence) if model.training.sequence else None
 
     def joins_as_runs(self, logs: int) -> bool:
         return logs >= FEWEST_RUNS
@@ -146,7 +142,7 @@ class RegressTask(Task):
                     f"the model gives {len(targets)} values; name a column for each, with commas"
                 )
             targets = given
-        texts = tuple(filter(None, [self.sequence_column(model)]))
+        texts = tuple(filter(None, [STREAMING.sequence_column(model)]))
         try:
             series = Series.for_model(model, data, read, texts, targets)
         except EdgeLstmError as error:
@@ -195,10 +191,6 @@ class RegressTask(Task):
         lines = truth | {name: evaluation.results[name] for name in ("float", "int8")}
         labels = estimating_head(evaluation.model.network).labels[:_MOST_CHARTS]
         return {"Estimates": plotting.whole_and_close_up(labels, lines)}
-
-    def line(self, model: Model) -> dict[str, Any]:
-        head, slots = estimating_head(model.network), map(Slot, itertools.count())
-        return {part: {name: next(slots) for name in head.labels} for part in head.parts}
 
 
 def _errors(graph: Graph, data: CalibrationData) -> Array:
