@@ -82,6 +82,7 @@ class Model:
             stored = unpacked(header, arrays)
             if stored["version"] == 1:  # it has no float graph; tests/stored pins what this gives
                 stored["float_graph"] = to_record(stored["network"].trace().graph)
+                stored["training"]["count_unit"] = "s"  # so its period counts minutes as seconds
             model = cls(
                 inputs=tuple(map(str, stored["inputs"])),
                 network=stored["network"],

@@ -34,6 +34,7 @@ class TrainingRecord(Mapping[str, Any]):
 
     # How the log was read:
     time: str | None = None  # the time column, if the user had to name it
+    count_unit: str | None = None  # what elapsed time was taken to be in, if that was a guess
     label: str | None = None  # a classifier's label column
     sequence: str | None = None  # the column of sequence ids
     target_markers: Array | None = None  # what means "no value" in targets that are not inputs

@@ -45,7 +45,12 @@ def job_of(log: Log, columns: Columns, settings: Settings) -> Job:
         raise EdgeLstmError(f"a column appears twice among {names.listed(log.names)}")
     job = task.job(log, columns, settings)
     cadence = cadence_record(job.series.cadence)
-    return replace(job, record=replace(job.record, time=columns.read.time, cadence=cadence))
+    return replace(
+        job,
+        record=replace(
+            job.record, time=columns.read.time, count_unit=log.guessed_unit, cadence=cadence
+        ),
+    )
 
 
 def untrained(job: Job, settings: Settings) -> Network:

@@ -30,6 +30,7 @@ class Log:
     records: Records
     notes: tuple[str, ...] = ()  # what was understood, for the user to check
     text_names: tuple[str | None, ...] = ()  # None where a pattern matched no column
+    guessed_unit: str | None = None  # of elapsed time, if its title names none
 
     def only(self, rows: Any) -> Log:
         return replace(self, records=self.records[rows])
@@ -43,8 +44,9 @@ def read_log(data: Any, request: Request) -> Log:
     if not len(records):
         raise EdgeLstmError("the data has no rows")
     titles, left_out = columns.names, {"counters or labels": columns.skipped}
+    guess = columns.clock.counts.unit if columns.clock.counts.is_guess else None
     if records.seconds is not None:
-        unit = f", in {columns.clock.counts.unit}" if columns.clock.counts.is_guess else ""
+        unit = f", in {guess}" if guess else ""
         notes.append(
             f"time from {' and '.join(repr(columns.layout.names[k]) for k in columns.time)}{unit}"
         )
@@ -68,7 +70,7 @@ def read_log(data: Any, request: Request) -> Log:
             f"left out as {why}: {names.listed(which)}" for why, which in left_out.items() if which
         ]
     text_names = tuple(None if k is None else columns.layout.names[k] for k in columns.texts)
-    return Log(titles, records, tuple(notes), text_names)
+    return Log(titles, records, tuple(notes), text_names, guess)
 
 
 def newest_first(records: Records) -> bool:

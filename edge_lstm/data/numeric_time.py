@@ -76,10 +76,12 @@ def _breaks(seconds: Array) -> int:
 class CountReader:
     """Reads a column of numbers as time. A row has none while its meaning is still open."""
 
-    def __init__(self, title: str, unit: str | None = None) -> None:
+    def __init__(self, title: str, unit: str | None = None, trained_in: str | None = None) -> None:
         words = re.findall(r"[^\W_]+", names.folded(title))
         named = (u for u, ways in _SPELLINGS.items() if any(re.fullmatch(ways, w) for w in words))
-        self._title, self.unit = title, unit or next(named, None)
+        found = next(named, None)
+        # A model's period is in the unit that it was trained in. Every release has read "ms".
+        self._title, self.unit = title, unit or (found if found == "ms" else trained_in or found)
         self._may_be_epoch = unit is None
         self._date_digits: int | None = None
         self._time_digits: int | None = None

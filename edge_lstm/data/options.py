@@ -12,3 +12,4 @@ class ReadOptions:
     decimal: str | None = None
     day_first: bool | None = None
     missing: float | None = None  # the number that the logger writes for "no reading"
+    count_unit: str | None = None  # of elapsed time, as a model was trained; its file sets this

@@ -30,8 +30,10 @@ def cadence_record(cadence: Cadence) -> StoredCadence:
 
 
 def options_for(model: Model, options: ReadOptions) -> ReadOptions:
-    """A model remembers which clock it was trained by, if the user had to say."""
-    return replace(options, time=options.time or model.training.time)
+    """A model remembers which clock it was trained by, if the user had to say, and in what unit."""
+    return replace(
+        options, time=options.time or model.training.time, count_unit=model.training.count_unit
+    )
 
 
 @dataclass(frozen=True)

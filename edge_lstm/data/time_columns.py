@@ -72,7 +72,8 @@ class TimeColumns:
             chosen, _, unit = chosen.rpartition(":")
         self.parts = {} if chosen and chosen.lower() == "none" else self._parts(chosen)
         title = layout.names[self.parts[Part.STAMP]] if Part.STAMP in self.parts else ""
-        self._stamps, self.counts = StampReader(options.day_first), CountReader(title, unit)
+        self._stamps = StampReader(options.day_first)
+        self.counts = CountReader(title, unit, options.count_unit)
         self._digits = 2
 
     def _sampled(self, column: int) -> Array:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib
-from functools import cache
 from types import ModuleType
 from typing import TYPE_CHECKING
 

@@ -13,8 +13,6 @@ from firmware_ref.ir.op import Op
 
 MAX_MULTIPLIER = 15
 MAX_SHIFT = 27
-# TFLite is exact on 8-bit inputs only with the sum scaled by this, so the bound leaves room for it.
-NARROW_SPREAD = 32
 
 
 @dataclass(frozen=True)
@@ -30,8 +28,7 @@ class Interval:
 def rows_fit(source: Format, weights: Array, bias: Array, multiplier: Array, shift: Array) -> Array:
     """For each row, whether every partial sum fits 32 bits, whatever the input."""
     reach = _reach(source, weights) + np.abs(bias.astype(np.float64))
-    factor = NARROW_SPREAD if source.bits == 8 else multiplier
-    return np.asarray(reach * factor + 2.0 ** (shift.astype(np.float64) - 1) < 2**31)
+    return np.asarray(reach * multiplier + 2.0 ** (shift.astype(np.float64) - 1) < 2**31)
 
 
 def pairs_fit(weights: Array) -> Array:

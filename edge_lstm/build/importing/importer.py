@@ -188,7 +188,10 @@ def _imported(read: Callable[[int], Blueprint], data: Any, options: ImportOption
     elif window:
         network = _chosen_mode(network, calibration, settings, options.fine_tune)
     record = TrainingRecord(
-        time=options.read.time, sequence=options.sequence, cadence=cadence_record(series.cadence)
+        time=options.read.time,
+        count_unit=series.log.guessed_unit,
+        sequence=options.sequence,
+        cadence=cadence_record(series.cadence),
     )
     model = assemble(network, calibration, settings, record)
     _log.info("quantized with %(method)s", model.training.quantization)
