@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from firmware_ref import EdgeLstmError
+from firmware_ref.file_kinds import check_replaceable
 from firmware_ref.files import reading_archive, write_archive
 from firmware_ref.ir.graph import Array
 
@@ -43,6 +44,7 @@ class StateFile:
         self.path = path.resolve()
         if self.path.exists() and not self.path.is_file():
             raise EdgeLstmError(f"--state takes an ordinary file, which {path} is not")
+        check_replaceable(self.path, "stream")  # before a journal is left beside someone's file
         try:
             self.path.parent.mkdir(parents=True, exist_ok=True)
             self._journal = Path(f"{self.path}.journal").open("a+b", buffering=0)  # noqa: SIM115
