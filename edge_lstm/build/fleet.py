@@ -177,12 +177,16 @@ def joined(jobs: list[Job], settings: Settings) -> Job:
     first = jobs[0]
     for job in jobs:
         _require_same_columns(job, first)
+    if first.series.by_sequence or task_named(settings.task).joins_as_runs(len(jobs)):
+        series = Series.joined([_numbered_runs(job.series, k) for k, job in enumerate(jobs)])
+        return replace(
+            first,
+            series=series,
+            record=replace(first.record, cadence=cadence_record(series.cadence)),
+        )
+
     cadence = sorted((job.series.cadence for job in jobs), key=lambda c: c.period)[len(jobs) // 2]
     first = replace(first, record=replace(first.record, cadence=cadence_record(cadence)))
-    if first.series.by_sequence or task_named(settings.task).joins_as_runs(len(jobs)):
-        runs = [_numbered_runs(job.series, number) for number, job in enumerate(jobs)]
-        return replace(first, series=Series.joined(runs))
-
     # The joint log's clock counts periods, and jumps between pieces so that the state is reset.
     pieces, sizes, clock = [], [0, 0, 0], 0.0
     for part in range(3):

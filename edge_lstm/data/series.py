@@ -95,11 +95,11 @@ class Series:
         )
 
     def as_one_run(self) -> Series:
-        """A sequence whose rows are these steps, so that short gaps stay filled."""
-        ids = np.full(len(self.steps), "0", object)
-        log = Log(self.log.names, Records(self.steps.readings, texts=(ids,)), text_names=("",))
-        targets = self.targets and Log(self.targets.names, Records(self.target_truth))
-        return replace(self, log=log, cadence=Cadence(), by_sequence=True, targets=targets)
+        ids = np.full(self.rows, "0", object)
+        log = replace(
+            self.log, records=Records(self.log.records.values, texts=(ids,)), text_names=("",)
+        )
+        return replace(self, log=log).as_sequences()
 
     def only(self, rows: Array | slice) -> Series:
         return replace(

@@ -110,11 +110,14 @@ def test_a_folder_of_runs_gives_the_model_that_a_column_of_ids_does(cli, tmp_pat
     (folder := tmp_path / "runs").mkdir()
     (frame := engines(12).round(3)).to_csv(tmp_path / "all.csv", index=False)
     for unit, run in frame.groupby("unit"):
-        run.drop(columns="unit").to_csv(folder / f"{unit:02}.csv", index=False)
+        shifts = 1.7e9 + 60 * np.arange(len(run)) + 86_400 * (np.arange(len(run)) // 40)
+        run.drop(columns="unit").assign(time=shifts).to_csv(folder / f"{unit:02}.csv", index=False)
     assert cli("train", "runs", "--shared", "--target", "life", *QUICK_OPTIONS)[0] == 0
     assert cli("train", "all.csv", "--sequence", "unit", "--target", "life", *QUICK_OPTIONS)[0] == 0
     shared, by_id = (edge_lstm.load(tmp_path / name) for name in ("runs.elstm", "all.elstm"))
     assert shared.graph().digest == by_id.graph().digest
+    last = json.loads(cli("stream", "runs.elstm", "runs/11.csv")[1].splitlines()[-1])
+    assert np.float32(last["estimate"]["life"]) == shared.stream().run(run)[-1, 0]
 
 
 def test_a_fleet_has_a_regressor_for_each_device_or_one_for_both(cli, tmp_path):
