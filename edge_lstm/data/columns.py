@@ -36,6 +36,7 @@ class Request:
     keep_stamps: bool = False
     keys: tuple[str, ...] = ()  # those of `texts` that stay as written, so that 1 is not 1.0
     keep: tuple[str, ...] = ()  # with no `columns`: readings, even if they look like counters
+    from_device: bool = False  # then one unknown word above the numbers is a greeting, not a title
 
     @property
     def names(self) -> tuple[str, ...]:

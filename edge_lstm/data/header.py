@@ -102,7 +102,7 @@ def _could_name(titles: Row, kinds: Sequence[Kind], dialect: Dialect, line: str)
     if dialect.separator == " " and re.search(r"=|^\s*\[|: ", line):
         return False
     found = {kind_of(title) for title in titles[: len(kinds)] if not _is_worded_number(title)}
-    if found & {Kind.DATE, Kind.CLOCK}:
+    if found & {Kind.DATE, Kind.CLOCK} or found == {Kind.EMPTY}:
         return False
     if Kind.NUMBER in found:  # depths or wavelengths as titles, or the numbers that pandas gives
         return not is_comment(line) and (_names_the_clock(titles, kinds) or _is_numbering(titles))

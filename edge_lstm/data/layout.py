@@ -128,6 +128,9 @@ def _layouts(
             for k in range(number + 1, start + 1)
             if k in fits or (header and _is_flawed_row(shapes[k][own], body[own]))
         )
+        unread = (Kind.EMPTY,) * len(body)  # as in "nan,nan", from a sensor that is not yet ready
+        while not header and first and shapes[first - 1] == unread and lines[first - 1].strip():
+            first -= 1
         if header and _lacks_row_names(titles, dialect.split(lines[first : first + 2])):
             titles = ["row", *titles]
         if any(titles[len(body) :]) and count < RUN:  # so far, only part of a row

@@ -94,7 +94,7 @@ class Recogniser:
 
     def _as_table(self, head: list[str], layout: Layout) -> Format:
         taught = head[: layout.first_row + _TAUGHT_BY]
-        if not self._finished and _is_chatter(head, layout, self.request.names):
+        if not self._finished and _is_chatter(head, layout, self.request):
             layout = replace(layout, names=positions(len(layout.names)), has_header=False)
         try:
             return Format(Table(layout, head, self.request), taught, layout.first_row)
@@ -114,12 +114,14 @@ def _recurring(messages: dict[int, Fields]) -> dict[int, Fields]:
     return dict(list(messages.items())[first:])
 
 
-def _is_chatter(head: Sequence[str], layout: Layout, wanted: Sequence[str]) -> bool:
+def _is_chatter(head: Sequence[str], layout: Layout, request: Request) -> bool:
     """Whether what stands above a stream's numbers is the device talking, and not their names."""
-    if not layout.has_header or named(wanted, [*layout.names, *re.split("[,;|]", layout.names[0])]):
+    titles = [*layout.names, *re.split("[,;|]", layout.names[0])]
+    if not layout.has_header or named(request.names, titles):
         return False
     if is_banner(list(layout.names)):
         return True
     alone = sum(map(bool, map(str.strip, head[: layout.first_row]))) == 1
     listed = layout.dialect.separator != " " and len(layout.names) > 1 + layout.dialect.prefixed
-    return not (listed or (alone and all(map(_TITLE.fullmatch, layout.names))))
+    titled = alone and not request.from_device and all(map(_TITLE.fullmatch, layout.names))
+    return not (listed or titled)

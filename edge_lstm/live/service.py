@@ -6,7 +6,7 @@ import re
 import sys
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from edge_lstm.data.lines import file_lines
@@ -87,7 +87,8 @@ def _run(session: Session, signals: StopSignals, tally: Tally) -> None:
 def _source(model: Model, service: Service, signals: StopSignals, tally: Tally) -> sources.Source:
     name, path, keyed = service.source, Path(service.source), bool(service.key)
     targets = input_map(model.inputs, service.maps)
-    request = request_for(model, targets, service.key, service.read)
+    is_port = not name.lower().startswith(_MQTT) and bool(service.baud or _SERIAL.fullmatch(name))
+    request = replace(request_for(model, targets, service.key, service.read), from_device=is_port)
     parser = LineParser(
         request, lambda line, problem: tally.pass_over(f"line {line}", problem), keyed=keyed
     )
@@ -107,7 +108,7 @@ def _source(model: Model, service: Service, signals: StopSignals, tally: Tally) 
                     "the results would come back in as readings; choose another topic"
                 )
         return Subscriber(address, reader, tally, durable=service.state is not None)
-    if service.baud or _SERIAL.fullmatch(name):
+    if is_port:
         return sources.SerialSource(serial_lines(name, service.baud or 115_200, tally), parser)
     if name == "-":
         if sys.stdin is None:

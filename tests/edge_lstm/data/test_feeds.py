@@ -220,3 +220,11 @@ def test_a_row_counter_does_not_reset_a_classifier(tmp_path):
     plain = frame["temp"].to_csv(index=False).splitlines()
     assert stream(path, counted)[1] == stream(path, plain)[1] != []
     assert stream(path, counted[:4])[1] == stream(path, plain[:4])[1]
+
+
+@pytest.mark.parametrize(("first", "row"), [("nan", "20.5"), ("NaN,NA", "20.5,40"), ("null", "7")])
+def test_missing_readings_at_the_start_are_steps_and_no_header(first, row):
+    reader = TextReader(Request(("temp", "hum")[: row.count(",") + 1]))
+    parts = [reader.feed([line]) for line in (first, first, row, row)]
+    values = Records.joined([part for part in parts if part is not None]).values
+    assert np.isnan(values).all(axis=1).tolist() == [True, True, False, False]

@@ -27,6 +27,16 @@ def test_a_line_that_is_under_way_as_the_port_opens_is_passed_over(model_file, w
         stream.wait_to_say("under way as the port opened")
 
 
+def test_any_word_that_a_device_greets_with_is_passed_over(model_file, wanted, tmp_path):
+    with (
+        terminal(port := tmp_path / "port") as send,
+        Running(model_file, port, "--baud", 9600) as stream,
+    ):
+        stream.wait_to_say("reading ")
+        send(lines(["DHT22", *FRAME["temp"][:3]]))
+        assert stream.wait_for(3) == wanted[:3]
+
+
 def test_the_state_misses_no_reading_after_kill_9(model_file, wanted, tmp_path):
     arguments = model_file, tmp_path / "port", "--baud", 9600, "--state", tmp_path / "state"
     with terminal(tmp_path / "port") as send:
