@@ -16,6 +16,7 @@ from benchmarks.peers import Call, Shape, onnx_call, peers, tflite_call
 from benchmarks.timing import best_times
 from edge_lstm.engines.native import NativeStream
 from edge_lstm.engines.onnx import onnx_bytes
+from edge_lstm.tasks import TASKS
 from edge_lstm_export.c import toolchain
 from edge_lstm_export.c.source import generate
 from edge_lstm_export.tflite.graph import write_tflite
@@ -81,7 +82,7 @@ def step_rows(shape: Shape) -> tuple[dict[str, Any], dict[str, Any]]:
 
 def task_row(shape: Shape) -> dict[str, Any]:
     x, calls = models.readings(_STEPS, shape.inputs), dict[str, Call]()
-    for task in ("forecast", "anomaly", "classify"):
+    for task in TASKS:
         stream = models.trained(shape, task, all_targets=True).stream("native")
         calls |= {
             f"{task}, run": partial(stream.run, x),

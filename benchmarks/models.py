@@ -34,6 +34,9 @@ def trained(shape: Shape, task: str = "forecast", *, all_targets: bool = False) 
     }
     if task == "classify":
         return edge_lstm.train((data.reshape(20, 30, -1), np.arange(20) % 4), task=task, **settings)  # type: ignore[arg-type]
+    if task == "regress":
+        with_target = np.column_stack([data, data.mean(axis=1)])
+        return edge_lstm.train(with_target, shape.inputs + 1, task=task, **settings)  # type: ignore[arg-type]
     inputs = range(1, shape.inputs + 1)
     return edge_lstm.train(data, target, inputs, task=task, season=0, **settings)  # type: ignore[arg-type]
 

@@ -35,7 +35,6 @@ def search_row(file: str) -> dict[str, Any]:
         "series": file.split(".")[0][:14],
         "winner": title(outcome.winner.settings),
         "trials": len(outcome.candidates),
-        "predicted flash": outcome.winner.cost.flash,
         "compiled flash": compiled,
         "searched": headline(outcome.model.training["results"])[1],
         "default": headline(trained(Settings(), _job(file)).training["results"])[1],

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from edge_lstm.deploy.target import Export, Order
+from edge_lstm.deploy.target import Export, ExportRequest
 from edge_lstm.deploy.targets import TARGETS
 from edge_lstm.deploy.verification import Reference, check_readings
 from edge_lstm.evaluate.summaries import over_budget
@@ -41,7 +41,7 @@ def export(
     if graph.integer and (warning := over_budget(model)):
         done.notes.append(warning)
 
-    contents = TARGETS[format](Order(model, name, target, reference, portable), done)
+    contents = TARGETS[format](ExportRequest(model, name, target, reference, portable), done)
     if (header := f"{name}.h") in contents:
         contents[header] += f"/* {origin_note(model.name)} */\n".encode()
     paths = {Path(folder) / file: content for file, content in contents.items()}

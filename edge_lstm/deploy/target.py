@@ -42,7 +42,7 @@ class Export:
 
 
 @dataclass(frozen=True)
-class Order:
+class ExportRequest:
     """One export to make."""
 
     model: Model
@@ -63,7 +63,7 @@ class Order:
 
 
 # Generates and checks the files, by their paths in the output folder.
-Target: TypeAlias = Callable[[Order, Export], dict[str, bytes]]
+Target: TypeAlias = Callable[[ExportRequest, Export], dict[str, bytes]]
 
 
 def encoded(texts: dict[str, str]) -> dict[str, bytes]:

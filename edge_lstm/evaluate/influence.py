@@ -24,7 +24,7 @@ def influence(model: Model, readings: Array) -> dict[str, dict[int, float]]:
         for place in places:
             stream.reset()
             stream.run(readings[max(place - 2000, 0) : place])
-            state, later = stream.state, readings[place : place + span].copy()
+            state, later = stream.state, readings[place : place + span].astype(np.float64)
             plain = stream.run(later).astype(np.float64)
             stream.state, later[0] = state, later[0] + nudge
             moves.append(np.abs(stream.run(later) - plain).mean(axis=1))

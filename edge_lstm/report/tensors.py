@@ -53,7 +53,8 @@ def tensor_rows(model: Model, readings: Array) -> list[dict[str, Any]]:
     """Costliest first. A cost is the RMS change of the result if only that tensor is rounded."""
     graph, readings = model.graph("float32"), readings[-MOST_STEPS:]
     named = _named(graph)
-    exact, *seen = NumpyStream(graph).watch(readings, [graph.result, *named.values()])
+    exact = NumpyStream(graph).run(readings)
+    seen = NumpyStream(graph).watch(readings, list(named.values()))
     rows = []
     for (label, value), history in zip(named.items(), seen, strict=True):
         reach = -value.format.lowest * value.format.scale

@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
 from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 import numpy as np
@@ -40,9 +41,18 @@ class LossTerms:
     loss_of_sums: Callable[[Array], Array]
 
 
+class TargetKind(Enum):
+    """What `--target` names."""
+
+    INPUT = auto()  # whose next readings are predicted
+    VALUE = auto()  # a number that is no input
+    LABEL = auto()
+
+
 class Task(ABC):
     """The methods come in the order of a model's life. Only `objective` may import torch."""
 
+    target_kind: ClassVar[TargetKind]
     usual_updates: ClassVar[int]
     ranked_by: ClassVar[str]  # what `validation_error` is, in words
     options: ClassVar[tuple[str, ...]] = ()  # which of `horizon` and `interval` apply

@@ -25,6 +25,7 @@ def test_a_model_comes_back_whole(task, tmp_path):
         assert loaded.stream(precision=precision).run(readings).tobytes() == wanted.tobytes()
 
 
+STORED = ROOT / "tests" / "stored"
 # As the first release traced them. If a head or a layer must change, keep the old one for these.
 FLOAT_TWINS_OF_VERSION_1 = {
     "forecast": "a6eeb63a2d9e3f0c597bb3932bb5a6c0",
@@ -34,14 +35,17 @@ FLOAT_TWINS_OF_VERSION_1 = {
 }
 
 
-@pytest.mark.parametrize("task", FLOAT_TWINS_OF_VERSION_1)
-def test_files_of_format_version_1_still_give_their_answers(task):
+@pytest.mark.parametrize(("task", "digest"), FLOAT_TWINS_OF_VERSION_1.items())
+def test_version_1_gets_the_float_twin_that_it_had(task, digest):
+    assert firmware_ref.load(STORED / f"{task}.elstm").graph("float32").digest == digest
+
+
+@pytest.mark.parametrize("task", [*FLOAT_TWINS_OF_VERSION_1, "regress", "meter"])
+def test_files_of_each_format_version_still_give_their_answers(task):
     """Never regenerate these: they stand for what users have stored."""
-    stored = ROOT / "tests" / "stored"
-    model, known = firmware_ref.load(stored / f"{task}.elstm"), np.load(stored / f"{task}.npz")
-    assert model.graph("float32").digest == FLOAT_TWINS_OF_VERSION_1[task]
+    model, known = firmware_ref.load(STORED / f"{task}.elstm"), np.load(STORED / f"{task}.npz")
     stream = model.stream()
-    stream.load_state(stored / f"{task}.state")
+    stream.load_state(STORED / f"{task}.state")
     assert stream.run(known["readings"]).tobytes() == known["int8"].tobytes()
     np.testing.assert_allclose(
         model.stream(precision="float32").run(known["readings"]), known["float32"], atol=1e-3

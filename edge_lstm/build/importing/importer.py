@@ -27,6 +27,7 @@ from edge_lstm.optional import needing
 from edge_lstm.tasks import task_named
 from edge_lstm.tasks.calibration_data import CalibrationData
 from edge_lstm.tasks.job import FEWEST_ROWS, Names, as_names
+from edge_lstm.tasks.task import TargetKind
 from edge_lstm.training.settings import Settings
 from firmware_ref import EdgeLstmError
 from firmware_ref.files import PathLike
@@ -53,6 +54,10 @@ class ImportOptions:
     false_alarm_rate: float = Settings.false_alarm_rate
     max_loss: float = Settings.max_loss
     read: ReadOptions = field(default_factory=ReadOptions)
+
+    @property
+    def target_kind(self) -> TargetKind:
+        return task_named(self.task).target_kind
 
 
 def from_torch(module: Any, data: Any, **options: Any) -> Model:
@@ -120,8 +125,13 @@ def _readings_that_fit(
     """
     inputs, targets = as_names(options.inputs), as_names(options.target)
     choices: list[tuple[ImportOptions, tuple[str, ...]]] = [(options, ())]
-    unlisted = inputs and not all(names.matches(n, inputs) or n.isdecimal() for n in targets)
-    if options.task == "regress" or unlisted:
+    labelled = options.target_kind is TargetKind.LABEL
+    unlisted = (
+        inputs
+        and not labelled
+        and not all(names.matches(n, inputs) or n.isdecimal() for n in targets)
+    )
+    if options.target_kind is TargetKind.VALUE or unlisted:
         choices = [(options, targets)]
     elif targets and not inputs:
         choices += [(replace(options, inputs=targets), ()), (options, targets)]
@@ -146,7 +156,6 @@ def _imported(read: Callable[[int], Blueprint], data: Any, options: ImportOption
     settings = Settings(
         options.task, false_alarm_rate=options.false_alarm_rate, max_loss=options.max_loss
     )
-    task_named(options.task)
     blueprint, series, length, estimated = _readings_that_fit(read, data, options)
     for note in (*series.summary(), *blueprint.notes):
         _log.info(note)
@@ -211,13 +220,18 @@ def _readout(
     """The model's output with its names, and in the user's units."""
     output, last, count = network.output, blueprint.layers[-1], blueprint.outputs
     assert isinstance(output, Readout)
-    if blueprint.ending or options.task == "classify":
+    if blueprint.ending or options.target_kind is TargetKind.LABEL:
         return replace(output, softmax=bool(blueprint.ending))
 
     inputs, named = series.log.names, as_names(options.target)
     targets = () if estimated else tuple(names.position_of(name, inputs) for name in named)
     ends_linearly = isinstance(last, Dense) and last.activation != "sigmoid"
-    if not named and options.task != "regress" and ends_linearly and len(inputs) in (1, count):
+    if (
+        not named
+        and options.target_kind is TargetKind.INPUT
+        and ends_linearly
+        and len(inputs) in (1, count)
+    ):
         targets = tuple(range(len(inputs)))
         _log.info("taking its output as the next reading(s) of %s", ", ".join(inputs))
     if (estimated and count != len(estimated)) or (len(targets) > 1 and count != len(targets)):

@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 from edge_lstm.deploy.pi_package import pi_files
-from edge_lstm.deploy.target import Export, Order, encoded
+from edge_lstm.deploy.target import Export, ExportRequest, encoded
 from edge_lstm.deploy.verification import Reference, c_source, on_board
 from edge_lstm_export.boards import packages
 from edge_lstm_export.boards.footprint import upper_bound
@@ -16,9 +16,11 @@ from edge_lstm_export.c.isa import WORKSTATION
 from edge_lstm_export.c.source import Source
 
 
-def c_files(order: Order, done: Export) -> dict[str, bytes]:
-    model, board, reference = order.model, order.board, order.reference
-    source = c_source(model, order.name, order.graph.precision, board, portable=order.portable)
+def c_files(request: ExportRequest, done: Export) -> dict[str, bytes]:
+    model, board, reference = request.model, request.board, request.reference
+    source = c_source(
+        model, request.name, request.graph.precision, board, portable=request.portable
+    )
     if not (board and board.linux):
         done.notes.append(packages.stack_advice(source.stack))
     if board is None:
@@ -27,7 +29,7 @@ def c_files(order: Order, done: Export) -> dict[str, bytes]:
         _check_on_host(source, reference, done)
         return encoded(source.files)
 
-    order.refuse_if_too_big(source.variants[0].table_bytes, source.state_bytes)
+    request.refuse_if_too_big(source.variants[0].table_bytes, source.state_bytes)
     measured: dict[str, int] = {}
 
     def emulate() -> int:
@@ -40,7 +42,7 @@ def c_files(order: Order, done: Export) -> dict[str, bytes]:
         bound = upper_bound(source, board.core)
         flash, ram = bound.flash, bound.ram
         _check_on_host(source, reference, done)
-    order.refuse_if_too_big(flash, ram)
+    request.refuse_if_too_big(flash, ram)
     how = "as compiled with GCC -O2" if measured else "predicted upper bounds"
     done.notes.append(f"flash {flash:,} bytes, RAM {ram:,} bytes with the stack ({how})")
     if board.linux:

@@ -22,7 +22,7 @@ from edge_lstm.tasks.classify.network import imported_classifier, new_classifier
 from edge_lstm.tasks.classify.streaming import STREAMING
 from edge_lstm.tasks.evaluation import Evaluation, Scoring
 from edge_lstm.tasks.job import Columns, Job
-from edge_lstm.tasks.task import Charts, LossTerms, Report, Task
+from edge_lstm.tasks.task import Charts, LossTerms, Report, TargetKind, Task
 from edge_lstm.training.settings import Settings
 from firmware_ref import EdgeLstmError, Model
 from firmware_ref.files import PathLike
@@ -37,6 +37,7 @@ _LEAST_WARM_UP = 8
 
 
 class ClassifyTask(Task):
+    target_kind = TargetKind.LABEL
     usual_updates = 1000
     ranked_by = "int8 log loss on the validation part"
 

@@ -23,7 +23,7 @@ from edge_lstm.tasks.forecast.charts import forecast_charts
 from edge_lstm.tasks.forecast.metrics import forecasting_head
 from edge_lstm.tasks.forecast.network import new_forecaster
 from edge_lstm.tasks.job import FEWEST_ROWS, Columns, Job
-from edge_lstm.tasks.task import Charts, LossTerms, Report, Task
+from edge_lstm.tasks.task import Charts, LossTerms, Report, TargetKind, Task
 from edge_lstm.tasks.warm_up import steps_to_settle, usual_change
 from edge_lstm.training.settings import Settings
 from firmware_ref import EdgeLstmError, Model
@@ -38,6 +38,8 @@ if TYPE_CHECKING:
 
 class PredictingTask(Task):
     """A task whose network is trained to predict the next readings of some of its inputs."""
+
+    target_kind = TargetKind.INPUT
 
     def request(self, columns: Columns) -> Request:
         # A target's own past is what predicts it best, so it is always an input.

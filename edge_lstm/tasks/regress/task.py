@@ -25,7 +25,7 @@ from edge_lstm.tasks.regress.baselines import fit_baselines
 from edge_lstm.tasks.regress.labelled import FEWEST_RUNS, labelled_steps, split_labelled
 from edge_lstm.tasks.regress.network import estimating_head, new_regressor
 from edge_lstm.tasks.regress.streaming import STREAMING
-from edge_lstm.tasks.task import Charts, LossTerms, Report, Task
+from edge_lstm.tasks.task import Charts, LossTerms, Report, TargetKind, Task
 from edge_lstm.tasks.warm_up import steps_to_settle, usual_change
 from edge_lstm.training.settings import Settings
 from firmware_ref import EdgeLstmError, Model
@@ -47,6 +47,7 @@ _log = logging.getLogger(__name__)
 
 
 class RegressTask(Task):
+    target_kind = TargetKind.VALUE
     usual_updates = 2400
     ranked_by = "int8 RMSE on the validation part, in the target's standard deviations"
     options = ("interval",)
