@@ -1,3 +1,5 @@
+import atexit
+import gc
 import logging
 import os
 import sys
@@ -28,6 +30,7 @@ def cli(monkeypatch, capfd, tmp_path):
             with pytest.raises(SystemExit) as stopped:
                 main()
         finally:
+            atexit.unregister(gc.freeze)
             logger.handlers.clear()
             logger.propagate = True
         return stopped.value.code or 0, *capfd.readouterr()

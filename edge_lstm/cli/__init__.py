@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import atexit
-import gc
 import importlib
 import io
 import logging
@@ -68,7 +66,6 @@ def _fail(message: str, status: int = 1) -> NoReturn:
 
 
 def main() -> None:
-    atexit.register(gc.freeze)  # Python's last collection would take an eighth of a short run
     for output in (sys.stdout, sys.stderr):
         if isinstance(output, io.TextIOWrapper):  # on Windows, a pipe would get a legacy code page
             output.reconfigure(encoding="utf-8", errors="backslashreplace")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import gc
 from pathlib import Path
 from typing import Annotated
@@ -69,4 +70,7 @@ def stream(
         read=read,
         maps=maps or (),
     )
-    serve(loaded, loaded.stream(engine, precision=precision), service)
+    opened = loaded.stream(engine, precision=precision)
+    if opened.engine == "native":  # other runtimes report what is left uncollected as leaks
+        atexit.register(gc.freeze)  # Python's last collection would take an eighth of a short run
+    serve(loaded, opened, service)

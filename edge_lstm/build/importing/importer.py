@@ -157,6 +157,11 @@ def _imported(read: Callable[[int], Blueprint], data: Any, options: ImportOption
         options.task, false_alarm_rate=options.false_alarm_rate, max_loss=options.max_loss
     )
     blueprint, series, length, estimated = _readings_that_fit(read, data, options)
+    for name in as_names(options.target) if options.target_kind is TargetKind.INPUT else ():
+        if not (series.targets or name.isdecimal() or names.matches(name, series.log.names)):
+            raise EdgeLstmError(
+                f"there is no column {name!r}; if the model estimates it, give --task regress"
+            )
     for note in (*series.summary(), *blueprint.notes):
         _log.info(note)
     for assumption in blueprint.assumptions:

@@ -187,6 +187,19 @@ def test_an_import_that_predicts_something_else_is_a_regressor(options):
     assert list(report["baselines"]) == ["mean", "ridge"] * ("target" in options)
 
 
+@pytest.mark.parametrize("inputs", [None, ["sensor", "temp"]])
+def test_a_target_that_the_data_lacks_may_be_a_slip_unless_the_task_is_named(inputs):
+    frame, options = (
+        gas_log(200).drop(columns="gas"),
+        {"target": "gas", "inputs": inputs, "window": 0},
+    )
+    with pytest.raises(EdgeLstmError, match="no column 'gas'; if the model estimates it"):
+        edge_lstm.from_torch(SoftSensor(), frame, **options)
+    assert edge_lstm.from_torch(SoftSensor(), frame, task="regress", **options).outputs == (
+        "gas estimate",
+    )
+
+
 def test_real_engines():
     training, test = (
         real_data("regress", f"cmapss_FD001_{part}.csv.gz") for part in ("train", "test")
