@@ -27,6 +27,12 @@ def spread(numbers: Array) -> float:
     return float(np.sqrt(np.mean(np.minimum(sizes, ceiling) ** 2)))
 
 
+def trimmed_mean(column: Array) -> float:
+    """Exact for a constant, whose deviations would otherwise be rounding errors and set a scale."""
+    ends = np.nanquantile(column, [0.001, 0.999], method="nearest")
+    return float(np.clip(np.nanmean(np.clip(column, *ends), dtype=np.float64), *ends))
+
+
 def filled(values: Array) -> Array:
     """Each missing reading replaced by the last known one, or at the start by the first."""
     known = ~np.isnan(values)
@@ -59,7 +65,7 @@ def _column_scaling(name: str, column: Array, resets: Array) -> tuple[float, ...
     known = column[where].astype(np.float64)
     if len(known) < 2:
         raise EdgeLstmError(f"the column {name!r} has no readings in the training part")
-    centre = np.clip(known, *np.quantile(known, [0.001, 0.999], method="nearest")).mean()
+    centre = trimmed_mean(known)
     joined = np.diff(np.searchsorted(resets, where, side="right")) == 0
     changes, lapses = np.diff(known)[joined], np.diff(where)[joined]
     size = spread(changes)

@@ -20,7 +20,9 @@ def level_scaling(series: Series, steps: Array) -> Scaling:
     """Each input's level as the only feature, standardised on `steps`."""
     resets = np.flatnonzero(np.diff(series.segment_of_step[steps], prepend=0))
     scaling = statistics.fit_scaling(series.log.names, series.truth[steps], resets, series.markers)
-    spreads = np.array([statistics.spread(c) for c in (series.truth[steps] - scaling.centre).T])
+    spreads = np.array(
+        [statistics.spread(c - statistics.trimmed_mean(c)) for c in series.truth[steps].T]
+    )
     level_gain = 1 / np.where(spreads > 0, spreads, 1 / scaling.change_gain)
     nothing = np.zeros_like(scaling.drift)
     scaling = replace(

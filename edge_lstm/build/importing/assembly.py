@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from edge_lstm.build.importing.blueprint import SUPPORTED, Blueprint, floats
-from edge_lstm.data.statistics import outgrows_float32, spread
+from edge_lstm.data.statistics import outgrows_float32, spread, trimmed_mean
 from edge_lstm_export.c.memory import round_up
 from firmware_ref import EdgeLstmError
 from firmware_ref.heads.readout import Readout
@@ -58,8 +58,8 @@ class Scaler:
 def in_raw_units(blueprint: Blueprint, scaler: Scaler, truth: Array, markers: Array) -> Network:
     """Features are standardised by us, for precision; the first layer undoes that and applies the
     user's own scaling. The output is still in the original's units."""
-    centre = usable_centre(np.nanmean(truth, axis=0, dtype=np.float64))
-    deviations = truth - centre
+    means = np.array([trimmed_mean(column) for column in truth.T])
+    centre, deviations = usable_centre(means), truth - means
     unit = np.maximum(
         [spread(column) for column in deviations.T], np.nanmax(np.abs(deviations), axis=0) / 4
     )

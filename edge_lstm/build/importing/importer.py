@@ -149,7 +149,7 @@ def _readings_that_fit(
             )
         except EdgeLstmError as error:
             problems.append(error)
-    raise problems[:2][-1]
+    raise problems[min(1, len(problems) - 1)]  # that of the likeliest reading of the options
 
 
 def _imported(read: Callable[[int], Blueprint], data: Any, options: ImportOptions) -> Model:

@@ -59,7 +59,8 @@ def with_detector(network: Network, steps: Steps, truth: Array) -> Network:
     assert isinstance(forecast, Forecast | Readout)
     targets, width = list(forecast.targets), len(forecast.targets)
     centre, first = scaling.centre[targets], slice(None, None, forecast.horizon)
-    levels = filled(truth[:, targets]).astype(np.float64) - centre
+    as_seen = truth if scaling.remainders else truth.astype(np.float32)
+    levels = filled(as_seen[:, targets]).astype(np.float64) - centre
     reach = _extent(levels, 0)
     level_gain = _inverse(np.where(reach > 0, reach, np.maximum(np.abs(centre), 1) / 1000))
     if isinstance(forecast, Forecast):

@@ -2,7 +2,9 @@
 
 import json
 
+import numpy as np
 import pytest
+import torch
 
 import edge_lstm
 from edge_lstm.evaluate.summaries import headline
@@ -43,3 +45,24 @@ def test_the_test_part_has_no_say_in_the_model(task):
         edge_lstm.train(f, "band", "temp", task=task, hidden=4, updates=40) for f in (frame, other)
     ]
     assert models[0].graph().digest == models[1].graph().digest
+
+
+def assert_scaled_sanely(model):
+    scaling = model.network.scaling
+    assert not scaling.remainders
+    assert max(scaling.change_gain[-1], scaling.level_gain[-1]) < 100
+
+
+@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize("blip", [0, 2])
+def test_a_constant_that_float32_cannot_hold_gets_no_scale_from_its_rounding(task, blip):
+    frame = daily_frame(3000).assign(band=lambda f: f["temp"] // 3, fixed=518.67)
+    frame.loc[7, "fixed"] += blip
+    assert_scaled_sanely(
+        edge_lstm.train(frame, "band", ["temp", "fixed"], task=task, hidden=2, updates=0)
+    )
+
+
+def test_nor_does_it_in_an_import():
+    readings = np.column_stack([np.sin(np.arange(100)), np.full(100, 518.67)])
+    assert_scaled_sanely(edge_lstm.from_torch(torch.nn.GRU(2, 3), readings, window=0, max_loss=100))
