@@ -147,6 +147,10 @@ class Series:
     def segment_of_step(self) -> Array:
         return np.searchsorted(self.steps.resets, np.arange(len(self.steps)), side="right")
 
+    def resets_among(self, steps: Array) -> Array:
+        """The positions in `steps` where another segment starts."""
+        return np.flatnonzero(np.diff(self.segment_of_step[steps], prepend=0))
+
     def step_of(self, row: int) -> int:
         return int(self.steps.of_row[row]) if row < self.rows else len(self.steps)
 

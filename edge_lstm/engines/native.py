@@ -89,10 +89,11 @@ class Kernel:
         self.bind_step = ctypes.PYFUNCTYPE(_OBJECT, _OBJECT)(("bind_step", library))
         layout = (_SIZE * (1 + 3 * len(graph.states))).in_dll(library, "layout")
         self.state_bytes = int(layout[0])
+        self._result_type = result_type(graph)
         self._graph, self._members = graph, np.array(layout[1:], int).reshape(-1, 3).tolist()
 
     def results_for(self, readings: Array) -> Array:
-        dtype = np.float32 if readings.dtype == np.float32 else result_type(self._graph)
+        dtype = np.float32 if readings.dtype == np.float32 else self._result_type
         return np.empty((*readings.shape[:-1], self._graph.result.size), dtype)
 
     def replay(self, memory: Array, readings: Array, results: Array) -> None:
@@ -125,12 +126,11 @@ class NativeStream(Stream):
     def __init__(self, graph: Graph, isa: str | None = None, generated: Path | None = None) -> None:
         self.kernel = Kernel(graph, isa, generated)
         self._memory = self.kernel.new_memory()
-        self._address = self._memory.ctypes.data
         self._members = [member[0] for member in self.kernel.members(self._memory)]
         super().__init__(graph)
         # A Python frame alone would cost more than the model's step, so `step` is a C function.
         context: tuple[Any, ...] = (
-            self._address,
+            self._memory.ctypes.data,
             super().step,
             toolchain.NUMPY_CORE._ARRAY_API,
             *(np.ndarray, np.dtype(np.float32), np.dtype(np.float64)),

@@ -35,8 +35,7 @@ class CalibrationData:
     @classmethod
     def of_split(cls, series: Series, split: Split, validation: Array) -> CalibrationData:
         kept = split.steps(TRAINING, VALIDATION)
-        resets = np.flatnonzero(np.diff(series.segment_of_step[kept], prepend=0))
-        steps = Steps(series.steps.readings[kept], resets, np.arange(len(kept)))
+        steps = Steps(series.steps.readings[kept], series.resets_among(kept), np.arange(len(kept)))
         return cls(series, steps, np.searchsorted(kept, validation), validation)
 
     def results(self, graph: Graph) -> Array:

@@ -18,7 +18,7 @@ from firmware_ref.scaling import Scaling
 
 def level_scaling(series: Series, steps: Array) -> Scaling:
     """Each input's level as the only feature, standardised on `steps`."""
-    resets = np.flatnonzero(np.diff(series.segment_of_step[steps], prepend=0))
+    resets = series.resets_among(steps)
     scaling = statistics.fit_scaling(series.log.names, series.truth[steps], resets, series.markers)
     spreads = np.array(
         [statistics.spread(c - statistics.trimmed_mean(c)) for c in series.truth[steps].T]
