@@ -19,7 +19,7 @@ _COMMANDS = {
     "train": "making.train",
     "import": "making.import_",
     "search": "making.search",
-    "threshold": "making.threshold",
+    "threshold": "threshold.threshold",
     "export": "deploying.export",
     "stream": "streaming.stream",
     "boards": "boards.boards",
