@@ -39,6 +39,10 @@ def torch_kernel(graph: Graph, value: Value, arrays: Mapping[str, Tensor]) -> To
             return lambda x: x[:, :1]
         case Op.RETIRE:
             return lambda x: torch.cat([x[:, 1:], torch.zeros_like(x[:, :1])], 1)
+        case Op.RESHAPE:
+            return lambda x: x.reshape(len(x), value.rows, value.size)
+        case Op.CYCLE:
+            return _cycle(value.size, arithmetic.position_unit(graph, value))
         case Op.ADD:
             return saturating(torch.add)
         case Op.SUB:
@@ -88,6 +92,15 @@ def _look_up(graph: Graph, activation: Value) -> TorchKernel:
         return table[x]
 
     return look_up
+
+
+def _cycle(size: int, unit: float) -> TorchKernel:
+    def cycle(x: Tensor, start: Tensor) -> Tensor:
+        first = (start / unit).clamp(0, x.shape[-1]).long()
+        positions = (first + torch.arange(size, device=x.device)) % x.shape[-1]
+        return x.gather(-1, positions.expand(*x.shape[:-1], size))
+
+    return cycle
 
 
 def _integer_mul(shift: int) -> TorchKernel:

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import IntEnum
 
-from firmware_ref.ir.graph import MASK, Graph, Value
+from firmware_ref.ir.graph import MASK, Graph, State, Value
 from firmware_ref.ir.op import Op
 
 _MOST_COPIES = 4  # of a value in one loop: a cell's gates
@@ -43,6 +43,11 @@ class Task:
     @property
     def is_copy(self) -> bool:
         return self.targets[0].op.is_copy
+
+
+def is_table(user: Value, source: Value) -> bool:
+    """Whether `user` reads a constant where it lies, with no copy of it in RAM."""
+    return user.op == Op.CYCLE and source.op == Op.CONSTANT and source is user.inputs[0]
 
 
 def viewed(value: Value) -> Use:
@@ -87,9 +92,9 @@ class Plan:
             if value.op == Op.QUANTIZE or value.op.is_source or value.op.is_copy:
                 whole.append(value)
             if value.op == Op.DEQUANTIZE or value.op.reads_whole_input:
-                whole += value.inputs
+                whole += [v for v in value.inputs if not is_table(value, v)]
             # What all the windows share is computed once.
-            whole += [v for v in value.inputs if v.rows < value.rows and v.op != "constant"]
+            whole += [v for v in value.inputs if v.rows < value.rows and v.op != Op.CONSTANT]
         return {viewed(value).value for value in whole}
 
     def _products(self) -> set[Value]:
@@ -149,6 +154,19 @@ class Plan:
                 return value
         return None
 
+    @property
+    def states_to_commit(self) -> list[State]:
+        """A state that takes another's old value comes before that one."""
+        after_of = {state.before: viewed(state.after).value for state in self.graph.states}
+
+        def sources(state: State) -> int:
+            chain = [state.before]
+            while after_of[chain[-1]] in after_of and after_of[chain[-1]] not in chain:
+                chain.append(after_of[chain[-1]])
+            return len(chain)
+
+        return sorted(self.graph.states, key=sources, reverse=True)
+
     def can_overwrite(self, before: Value, after: Value, *, reads_first: bool) -> bool:
         """Whether `after` can be written straight over the state that it replaces.
 
@@ -168,7 +186,7 @@ class Plan:
                         return False
                     if task.is_copy:  # safe as a memmove, if only the first piece reads the state
                         pieces = [viewed(piece).value for piece in after.inputs[1:]]
-                        if after.op == Op.TAKE or before in pieces:
+                        if after.op not in (Op.CONCAT, Op.RETIRE) or before in pieces:
                             return False
                     elif (use.whole and not reads_first) or (use.offset and not use.whole):
                         return False

@@ -63,6 +63,11 @@ def clamp_range(graph: Graph, value: Value) -> tuple[float, float]:
     return value.format.lowest * unit, value.format.highest * unit
 
 
+def position_unit(graph: Graph, cycle: Value) -> float:
+    """What a cycle op's start is for the position 1."""
+    return 1.0 if graph.integer else cycle.inputs[1].format.scale
+
+
 def kernel(graph: Graph, value: Value) -> Kernel:
     """The function from the value's inputs to the value."""
     integer = graph.is_integer(value)
@@ -85,6 +90,13 @@ def kernel(graph: Graph, value: Value) -> Kernel:
             return lambda x: x[0]
         case Op.RETIRE:
             return lambda x: np.concatenate([x[1:], np.zeros_like(x[:1])])
+        case Op.RESHAPE:
+            return lambda x: x.reshape(value.shape)
+        case Op.CYCLE:
+            unit, length = position_unit(graph, value), value.inputs[0].size
+            return lambda x, start: x.take(
+                np.arange(value.size) + int(min(max(start[0] / unit, 0), length)), -1, mode="wrap"
+            )
         case Op.ADD:
             return saturating(np.add)
         case Op.SUB:

@@ -59,8 +59,10 @@ def _interval(value: Value, inputs: list[Interval]) -> Interval:
             return _spanning(value.arrays["values"])
         case Op.RETIRE:
             return Interval(min(*lows, 0), max(*highs, 0))
-        case Op.SLICE | Op.CONCAT | Op.SPREAD | Op.OLDEST:
+        case Op.SLICE | Op.CONCAT | Op.SPREAD | Op.OLDEST | Op.RESHAPE:
             return Interval(min(lows), max(highs))
+        case Op.CYCLE:
+            return inputs[0]
         case Op.MAXIMUM:
             return Interval(max(lows), max(highs))
         case Op.MINIMUM:

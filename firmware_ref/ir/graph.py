@@ -54,7 +54,7 @@ class Value:
     arrays: Mapping[str, Array] = field(default_factory=dict, repr=False)
     start: int = 0  # where a slice begins
     name: str = ""  # of a state, or a label for people who read an export
-    rows: int = 1  # more than 1 only in window mode, which runs overlapping windows side by side
+    rows: int = 1  # more than 1 where the same weights serve several windows or channels
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -20,6 +20,8 @@ class Op(StrEnum):
     CONCAT = auto()
     TAKE = auto()
     RETIRE = auto()
+    RESHAPE = auto()
+    CYCLE = auto()
     SPREAD = auto()
     ADD = auto()
     SUB = auto()
@@ -50,7 +52,7 @@ class Op(StrEnum):
     @property
     def is_copy(self) -> bool:
         """It rearranges values, and computes none."""
-        return self in (Op.CONCAT, Op.TAKE, Op.RETIRE)
+        return self in (Op.CONCAT, Op.TAKE, Op.RETIRE, Op.RESHAPE, Op.CYCLE)
 
     @property
     def reads_whole_input(self) -> bool:

@@ -33,6 +33,8 @@ def _value(op: Op, size: int, format: Format, *inputs: Value, **details: Any) ->
     require(rows > 0 and 0 < rows * size <= MAX_SIZE, limit)
     require(len({source.rows for source in inputs} - {1}) <= 1, f"{op} of different windows")
     require(rows == 1 or format.fixed, "only fixed-point values come in windows")
+    tables = [source for source in inputs if source.op == Op.CONSTANT and source.rows > 1]
+    require(not tables or op == Op.CYCLE, "only cycle reads a constant with rows")
     return Value(op, size, format, inputs, **details)
 
 
@@ -47,8 +49,11 @@ def state(name: str, size: int, format: Format, rows: int = 1) -> Value:
 
 
 def constant(values: Array, format: Format = FLOAT) -> Value:
-    require(values.ndim == 1 and np.isfinite(values).all(), "a constant must be a finite vector")
-    return _value(Op.CONSTANT, len(values), format, arrays={"values": values})
+    """A vector, or for `cycle`, a table of several rows."""
+    rows = len(values) if values.ndim == 2 else 1
+    require(values.ndim == 1 or rows > 1, "a constant must be a vector or a table")
+    require(np.isfinite(values).all(), "a constant must be finite")
+    return _value(Op.CONSTANT, values.shape[-1], format, arrays={"values": values}, rows=rows)
 
 
 def filled(number: float, like: Value) -> Value:
@@ -104,6 +109,28 @@ def retire(x: Value) -> Value:
     """Drop row 0, and start a new last row of zeros."""
     require(x.rows > 1, "retire needs windows")
     return _value(Op.RETIRE, x.size, x.format, x)
+
+
+def reshaped(x: Value, rows: int) -> Value:
+    """A vector cut into `rows`, or rows joined into a vector."""
+    if rows == x.rows:
+        return x
+    size, rest = divmod(x.rows * x.size, max(rows, 1))
+    require(min(rows, x.rows) == 1 and not rest, f"{x.shape} values do not make {rows} row(s)")
+    require(x.format.fixed, "reshape works on fixed-point values")
+    return _value(Op.RESHAPE, size, x.format, x, rows=rows)
+
+
+def cycle(x: Value, start: Value, size: int) -> Value:
+    """`size` elements of each row from position `start` on, going round at the row's end.
+
+    `start` counts in units of its scale. It is taken as 0 below 0, and past the row's end.
+    """
+    require(x.format.bits == 16 and _is_power_of_two(x.format.scale), "cycle needs a binary scale")
+    one_number = start.shape == (1,) and start.format.bits == 16
+    require(one_number and _is_power_of_two(start.format.scale), "cycle needs one position")
+    require(size <= x.size <= UNIT.highest, "cycle goes round more than once, or too far")
+    return _value(Op.CYCLE, size, x.format, x, start)
 
 
 def _pairwise(op: Op, a: Value, b: Value, format: Format | None = None) -> Value:
@@ -220,7 +247,7 @@ def tanh_stretch(format: Format) -> int:
 
 
 def below(x: Value, limit: Value) -> Value:
-    """Where `|x| < limit`. False for NaN."""
+    """Where `|x| < limit`, for a limit that is not negative. False for NaN."""
     require(x.format == FLOAT, "below compares floats")
     return _pairwise(Op.BELOW, x, limit, MASK)
 

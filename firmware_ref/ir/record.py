@@ -102,6 +102,10 @@ def _rebuilt(entry: Mapping[str, Any], inputs: list[Value], integer: bool) -> Va
             return ops.slice_of(inputs[0], int(entry["start"]), int(entry["size"]))
         case Op.SPREAD:
             return ops.spread(inputs[0], int(entry["size"]))
+        case Op.RESHAPE:
+            return ops.reshaped(inputs[0], int(entry["rows"]))
+        case Op.CYCLE:
+            return ops.cycle(inputs[0], inputs[1], int(entry["size"]))
         case Op.TAKE:
             return ops.take(inputs[0], arrays["indices"])
         case Op.MUL:

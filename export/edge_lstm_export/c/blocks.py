@@ -94,7 +94,7 @@ class Blocks(TaskWriter):
         return on_cycle and super()._in_place(state)
 
     def _phase(self, phase: int) -> list[Statement]:
-        states = [state for state in self.graph.states if self.plan.phase_of[state.before] == phase]
+        states = [s for s in self.plan.states_to_commit if self.plan.phase_of[s.before] == phase]
         each_step, backwards = (_EACH_IN_GROUP, "first & 1") if states else (_EACH, "")
         tasks = [task for task in self.plan.tasks if task.phase == phase]
         lines = [line for task in tasks for line in self._write(task, each_step, backwards)]

@@ -197,7 +197,10 @@ class LoopWriter:
     def _computed(self, value: Value, offset: int) -> str:
         graph = self.plan.graph
         match value.op:
-            case Op.READINGS | Op.STATE | Op.CONCAT | Op.TAKE | Op.RETIRE | Op.DENSE:
+            case (
+                Op.READINGS | Op.STATE | Op.CONCAT | Op.TAKE | Op.RETIRE | Op.RESHAPE | Op.CYCLE
+                | Op.DENSE
+            ):  # fmt: skip
                 raise ValueError(f"{value.op} must be made before the loop's other values")
             case Op.SLICE | Op.OLDEST:
                 return self._get(value.inputs[0], offset + value.start)

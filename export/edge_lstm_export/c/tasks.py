@@ -8,7 +8,7 @@ from edge_lstm_export.c.labels import Labels
 from edge_lstm_export.c.loops import LoopWriter, products_in, spans_of
 from edge_lstm_export.c.memory import Buffer, Tables, element_type, round_up
 from edge_lstm_export.c.statements import Block, Comment, Copy, Statement, counted_loop
-from edge_lstm_export.plan import Plan, Task, viewed
+from edge_lstm_export.plan import Plan, Task, is_table, viewed
 from firmware_ref.ir import bounds
 from firmware_ref.ir.graph import State, Value
 from firmware_ref.ir.op import Op
@@ -107,11 +107,53 @@ class TaskWriter:
             clear = f"clear({last}, {value.size} * sizeof({target.ctype}));"
             moves = self._move(target, 0, value.inputs[0], skip=1)
             return [*moves, Copy(clear, value.size * target.itemsize)]
+        if value.op == Op.RESHAPE:
+            return self._reshape(value)
+        if value.op == Op.CYCLE:
+            return self._cycle(value)
         lines, offset = [], 0
         for piece in value.inputs:
             lines += self._move(target, offset, piece)
             offset += piece.size
         return lines
+
+    def _reshape(self, value: Value) -> list[Statement]:
+        (x,), target = value.inputs, self._buffers[value]
+        view, (rows, size) = viewed(x), max((v.rows, v.size) for v in (x, value))
+        source = self._buffers[view.value]
+
+        def row(of: Value, buffer: Buffer) -> str:
+            return buffer.row("row") if of.rows > 1 else f"row * {size}"
+
+        to = target.at(0, value.size, row(value, target), write=True)
+        call = f"memcpy({to}, {source.at(view.offset, x.size, row(x, source))}, "
+        copy = Copy(f"{call}{size} * sizeof({target.ctype}));", size * target.itemsize)
+        return [counted_loop("row", rows, [copy])]
+
+    def _cycle(self, value: Value) -> list[Statement]:
+        """Two copies: up to the row's end, and from its beginning."""
+        (x, start), target = value.inputs, self._buffers[value]
+        view, position = viewed(x), viewed(start)
+        if is_table(value, x):
+            table = self.tables.add(self.labels.name(x), target.ctype, x.arrays["values"])
+            source = Buffer(table, target.ctype, x.size, x.rows, stride=x.size)
+        else:
+            source = self._buffers[view.value]
+        given = f"*({self._buffers[position.value].at(position.offset, 1)})"
+        given += "" if self.graph.integer else f" * {1 / start.format.scale}f"
+        to = target.at(0, value.size, target.row("row"), write=True)
+        whole = source.at(view.offset, x.size, source.row("row") if x.rows > 1 else "")
+        each = f"sizeof({target.ctype})"
+        copies: list[Statement] = [
+            Copy(f"memcpy({to}, {whole} + i0, i1 * {each});", value.size * target.itemsize),
+            Copy(f"memcpy({to} + i1, {whole}, ({value.size} - i1) * {each});", 0),
+        ]
+        ends = [
+            f"const size_t i0 = {given} > 0 && {given} < {x.size} ? (size_t)({given}) : 0;",
+            f"const size_t i1 = {x.size} - i0 < {value.size} ? {x.size} - i0 : {value.size};",
+        ]
+        rows = [counted_loop("row", x.rows, copies)] if x.rows > 1 else copies
+        return [Block("", [*ends, *rows])]
 
     def _move(self, target: Buffer, offset: int, piece: Value, skip: int = 0) -> list[Statement]:
         """Copies `piece` to `offset` in each row of `target`, leaving out its first `skip` rows."""

@@ -20,7 +20,7 @@ class Variant(TaskWriter):
         for task in plan.tasks:
             self.code[task.phase] += self._write(task, backwards="backwards")
         self.code[Phase.OUTPUT] += self._deliver()
-        for state in graph.states:
+        for state in plan.states_to_commit:
             phase = Phase.CORE if state.after.format.fixed else Phase.OUTPUT
             self.code[phase] += self._commit(state)
 

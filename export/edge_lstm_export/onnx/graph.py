@@ -109,7 +109,7 @@ class _Translation:
             case Op.READINGS | Op.STATE:
                 return self._int32(value.name) if integer else value.name
             case Op.CONSTANT:
-                numbers = value.arrays["values"][None]
+                numbers = np.atleast_2d(value.arrays["values"])
                 return self._int32(numbers) if integer else self._constant(numbers)
             case Op.SLICE:
                 return self._slice(value, *inputs)
@@ -123,6 +123,10 @@ class _Translation:
                 return self.node("Gather", *inputs, np.array([0]), axis=0)
             case Op.RETIRE:
                 return self.node("Pad", *inputs, np.array([-1, 0, 1, 0]))
+            case Op.RESHAPE:
+                return self.node("Reshape", *inputs, np.array([value.rows, value.size]))
+            case Op.CYCLE:
+                return self._cycle(value, *inputs)
             case Op.MUL if integer:
                 return self._integer_mul(*inputs, shift=ops.mul_shift(value))
             case Op.SIGMOID if integer:
@@ -165,6 +169,17 @@ class _Translation:
             return self.names[value]
         where = np.array([[value.start], [value.start + value.size], [1]])
         return self.node("Slice", x, *where)
+
+    def _cycle(self, value: Value, x: str, start: str) -> str:
+        node, length = self.node, value.inputs[0].size
+        if not self.graph.integer:
+            unit = np.array(arithmetic.position_unit(self.graph, value), np.float32)
+            start = self._int32(node("Div", start, unit))
+        first = node("Clip", node("Reshape", start, np.array([1])), 0, length)
+        # Gather counts a negative index from the end, which makes the first turn.
+        return node(
+            "Gather", x, node("Add", first, node("Range", -length, value.size - length, 1)), axis=1
+        )
 
     def _integer_dense(self, value: Value) -> str:
         arrays, source = value.arrays, value.inputs[0]

@@ -41,6 +41,7 @@ ACCEPTED = {
             "ADD int16 -> int16, broadcast",
             "ADD int16 -> int16, relu",
             "ADD int16 -> int16, relu, broadcast",
+            "CAST float32 -> int32",
             "CONCATENATION float32 -> float32",
             "CONCATENATION int16 -> int16",
             "CONV_2D int16 int8 int64 -> int16",

@@ -80,7 +80,9 @@ class _Translation:
             case Op.READINGS | Op.STATE:
                 return out
             case Op.CONSTANT:
-                return build.filled(value.arrays["values"], out)
+                return build.constant(
+                    value.arrays["values"].reshape(out.shape), out.dtype, out.scales
+                )
             case Op.SLICE:
                 return self._slice(value, x)
             case Op.CONCAT:
@@ -98,6 +100,10 @@ class _Translation:
             case Op.RETIRE:
                 kept = build.sliced(x, range(1, x.rows), range(x.size))
                 return build.concatenated([kept, build.filled(0, x)], -2)
+            case Op.RESHAPE:
+                return build.reshaped(x, out.shape)
+            case Op.CYCLE:
+                return self._cycle(value, x, inputs[1], out)
             case Op.MUL if is_integer:
                 return integer.product(build, x, inputs[1], ops.mul_shift(value), out)
             case Op.MAXIMUM if is_integer:
@@ -126,8 +132,7 @@ class _Translation:
             case Op.QUANTIZE:
                 return self._quantize(value, x, out)
             case Op.DEQUANTIZE:
-                if self.graph.integer:
-                    x = build.elementwise("DEQUANTIZE", build.in_rank(x, MATRIX), like=_FLOAT)
+                x = self._real(x)
                 return build.elementwise("MUL", x, build.filled(value.arrays["gain"], x))
         assert_never(value.op)
 
@@ -136,6 +141,26 @@ class _Translation:
             self.tensors.update(zip(parts, self.build.split(x, len(parts)), strict=True))
             return self.tensors[value]
         return self.build.sliced(x, range(x.rows), range(value.start, value.start + value.size))
+
+    def _real(self, x: Tensor) -> Tensor:
+        if not x.scales:
+            return x
+        return self.build.elementwise("DEQUANTIZE", self.build.in_rank(x, MATRIX), like=_FLOAT)
+
+    def _cycle(self, value: Value, x: Tensor, start: Tensor, out: Tensor) -> Tensor:
+        """Through floats, since TFLite Micro gathers nothing else. Both conversions are exact."""
+        build, start = self.build, self._real(start)
+        per_unit = 1 / value.inputs[1].format.scale
+        for code, number in (("MUL", per_unit), ("MINIMUM", x.size), ("MAXIMUM", 0)):
+            start = build.elementwise(code, start, build.filled(number, start))
+        ahead = build.elementwise("ADD", start, build.constant([range(out.size)], np.float32))
+        length = build.constant([[x.size]], np.float32)
+        inside = build.elementwise("LESS", ahead, length, like=_MASK)
+        positions = self._select(inside, ahead, build.elementwise("SUB", ahead, length))
+        flat = build.reshaped(positions, (out.size,))
+        indices = build.add("CAST", [flat], [Tensor(flat.shape, np.dtype(np.int32))])
+        picked = build.add("GATHER", [self._real(x), indices], [_FLOAT.blank(out.shape)], Axis=1)
+        return build.elementwise("QUANTIZE", picked, like=out) if out.scales else picked
 
     def _select(self, mask: Tensor, a: Tensor, b: Tensor) -> Tensor:
         build = self.build

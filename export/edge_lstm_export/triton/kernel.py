@@ -11,7 +11,7 @@ from typing import assert_never
 import numpy as np
 
 from edge_lstm_export.c.memory import round_up
-from edge_lstm_export.plan import Plan, Task, viewed
+from edge_lstm_export.plan import Plan, Task, is_table, viewed
 from firmware_ref.ir import arithmetic, ops
 from firmware_ref.ir.graph import Array, Graph, Value
 from firmware_ref.ir.op import Op
@@ -75,7 +75,7 @@ class TritonSource:
             f"tl.store(results + (stream * steps + time) * {outputs} + "
             f"{self._lane}, {result}, live & ({self._lane} < {outputs}))"
         )
-        for state in graph.states:
+        for state in self._plan.states_to_commit:
             self._move(state.before, 0, state.after)
         head = [
             f"stream = (tl.program_id(0) * {STREAMS_PER_PROGRAM} + "
@@ -151,10 +151,38 @@ class TritonSource:
             self._store(value, 0, f"tl.load({where})", value.size)
         elif value.op == Op.RETIRE:  # its last row is never written, and so stays zero
             self._move(value, 0, value.inputs[0], skip=1)
+        elif value.op == Op.RESHAPE:
+            self._reshape(value)
+        elif value.op == Op.CYCLE:
+            self._cycle(value)
         else:
             starts = np.cumsum([0, *(piece.size for piece in value.inputs)]).tolist()
             for start, piece in zip(starts, value.inputs, strict=False):
                 self._move(value, start, piece)
+
+    def _reshape(self, value: Value) -> None:
+        (x,) = value.inputs
+        rows, size = max((v.rows, v.size) for v in (x, value))
+        self._open(size, rows)
+        view, flat = viewed(x), f"{self._row} * {size} + {self._lane}"
+        source = self._pointer(view.value, view.offset, flat if x.rows == 1 else "")
+        target, inside = (
+            self._pointer(value, 0, flat if value.rows == 1 else ""),
+            f"{self._lane} < {size}",
+        )
+        self._line(f"tl.store({target}, tl.load({source}, {inside}, 0), {inside})")
+
+    def _cycle(self, value: Value) -> None:
+        x, start = value.inputs
+        self._open(value.size, value.rows)
+        given = self._load(start, 0, 1, f"{self._lane} * 0")
+        positions = f"(tl.minimum(tl.maximum({given}, 0), {x.size}) + {self._lane}) % {x.size}"
+        if is_table(value, x):
+            row = f" + {self._row} * {x.size}" if self._row else ""
+            where = f"{self._table('int32', x.arrays['values'])}{row} + {positions}"
+        else:
+            where = self._pointer(viewed(x).value, viewed(x).offset, positions)
+        self._store(value, 0, f"tl.load({where})", value.size)
 
     def _loop(self, task: Task) -> None:
         self._task, size = task, task.targets[0].size
@@ -187,7 +215,10 @@ class TritonSource:
             return self._define(clamp if value.format.fixed else exact)
 
         match value.op:
-            case Op.READINGS | Op.STATE | Op.OLDEST | Op.CONCAT | Op.TAKE | Op.RETIRE:
+            case (
+                Op.READINGS | Op.STATE | Op.OLDEST | Op.CONCAT | Op.TAKE | Op.RETIRE | Op.RESHAPE
+                | Op.CYCLE
+            ):  # fmt: skip
                 raise ValueError(f"{value.op} is loaded from memory, not computed in a loop")
             case Op.SLICE:
                 return self._get(value.inputs[0], offset + value.start)

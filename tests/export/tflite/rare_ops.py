@@ -33,6 +33,7 @@ def rare_ops(precision, steps=400):
     x, y = ops.split(ops.quantize(readings, np.full(2 * WIDTH, UNIT.scale), UNIT), 2)
     windows = ops.state("windows", WIDTH, UNIT, rows=3)
     gate, half = ops.cast(x, GATE), ops.filled(0.5, x)
+    position = ops.quantize(ops.slice_of(readings, 0, 1), [2.0**-27], UNIT)  # from -8 to 8
     shown = [
         *(
             op(a, b)
@@ -59,12 +60,21 @@ def rare_ops(precision, steps=400):
         dense(ops.concat(*[windows] * 87), 3),
         ops.spread(ops.slice_of(x, 1, 1), 4),
         ops.oldest(windows),
+        ops.reshaped(windows, 1),
+        ops.reshaped(x, 3),
+        ops.cycle(windows, position, WIDTH),
+        ops.cycle(x, position, 1),
+        ops.cycle(ops.constant(f32(rng.uniform(-1, 1, (3, 5))), UNIT), position, 4),
         half,
         windows,
     ]
     a, b = ops.split(readings, 2)
     big = ops.filled(1e5, a)
-    floats = ops.select(ops.below(a, b), ops.div(a, big), ops.select(ops.equal(a, b), big, b))
+    floats = ops.select(
+        ops.below(a, ops.maximum(b, ops.filled(1, b))),
+        ops.div(a, big),
+        ops.select(ops.equal(a, b), big, b),
+    )
     result = ops.concat(
         ops.take(floats, [3, 0, 0]),
         ops.spread(ops.slice_of(a, 0, 1), 2),

@@ -7,13 +7,14 @@ import pytest
 
 import edge_lstm
 from edge_lstm.deploy.verification import Reference
+from edge_lstm.engines.batch import TorchStream
 from edge_lstm_export.tflite import arena, forms
 from edge_lstm_export.tflite.flatbuffer import Operator, Tensor
 from edge_lstm_export.tflite.graph import program_of
 from firmware_ref import EdgeLstmError
 from firmware_ref.cells import CELLS
 from firmware_ref.ir.op import Op
-from tests.export.test_parity import in_runtime
+from tests.export.test_parity import in_c, in_runtime
 from tests.export.tflite.rare_ops import rare_ops
 from tests.random_models import TASKS, edge_cases, random_model
 
@@ -45,6 +46,17 @@ def test_every_op_keeps_to_the_table():
 @pytest.mark.parametrize("runtime", ["ai_edge_litert", "tflite_runtime", "tflite_micro"])
 def test_rare_shapes_and_formats_are_exact(runtime, precision, tmp_path):
     assert in_runtime(runtime, Reference.of(*rare_ops(precision)), tmp_path) == 0
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
+def test_they_are_exact_in_the_other_back_ends_too(precision, tmp_path):
+    reference = Reference.of(*rare_ops(precision))
+    found = [in_c(isa, reference, tmp_path) for isa in ("portable", "avx2")]
+    found += (
+        in_runtime("onnxruntime", reference, tmp_path),
+        reference.in_stream(TorchStream(reference.graph)),
+    )
+    assert found == [0] * 4
 
 
 def tensor(dtype, *scales, size=4):
