@@ -3,21 +3,32 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
-from firmware_ref.cells import NARROW, Formats, cell_named
+from firmware_ref.cells import (
+    ACTIVATIONS,
+    FINE_CELL_REACH,
+    NARROW,
+    UNBOUNDED,
+    Form,
+    activated,
+    cell_named,
+)
 from firmware_ref.ir import ops
 from firmware_ref.ir.graph import GATE, UNIT, Array, CellSpan, Format, Span, State, Value, ancestors
 from firmware_ref.parts import Observed, Part, reach_for
 from firmware_ref.tracing import Tracing, spanning
+from firmware_ref.windows import WindowState, recent
 
-ACTIVATIONS = ("linear", "relu", "tanh", "sigmoid")
 _GATE_REACH = 32768 * GATE.scale
 _CELL_REACHES = (32.0, 64.0, 128.0, 256.0)
+_LARGEST_CELL_STATE = 2.0**14
 _PRODUCT_RANGES = (1, 2, 4, 8, 16, 32)
+_PRODUCTS = ("from_input", "from_hidden", "from_reset")
 
 
 class Layer(Part, ABC):
@@ -29,6 +40,16 @@ class Layer(Part, ABC):
     def trace(self, tracing: Tracing, x: Value, window: int = 0) -> Value:
         """One step. A layer that keeps state also adds its span to `tracing`."""
 
+    def joined(self, tracing: Tracing, inputs: Sequence[Value]) -> Value:
+        """What `trace` takes, from the outputs of the layers that this one reads."""
+        ops.require(len(inputs) == 1, f"{self} takes one input")
+        return inputs[0]
+
+    @property
+    def per_window(self) -> bool:
+        """Whether, in window mode, it keeps a state for each window that is under way."""
+        return False
+
     @property
     def input_weights(self) -> Array:
         """A view of the weights that read the layer's input, which is the last axis."""
@@ -36,6 +57,10 @@ class Layer(Part, ABC):
 
     def widened(self) -> Self:
         """The same with 16 bits wherever it has 8; itself if it has none."""
+        return self
+
+    def refined(self, observed: Observed) -> Self:
+        """The same with a cell state as fine as it can be; itself if it has none."""
         return self
 
 
@@ -46,6 +71,19 @@ class Recurrent(Layer, kind="recurrent"):
     hidden_bits: int = 8
     cell_reach: float = 32.0
     product_range: int = 1  # times the gate format's
+    # The forms that other frameworks have; see `Form`.
+    activation: str = "tanh"
+    hard_gates: bool = False
+    cell_clip: float = 0.0
+    hidden_reach: float = 32.0  # this and the next apply where the activation has no bound
+    product_reach: float = 32.0
+    excess_reach: float = 0.0  # if not 0, the cell state is in two parts
+    # Behind a convolution or pooling, a window has fewer steps than readings.
+    steps: int = 0  # 0 for one with each reading of the window
+    stride: int = 1  # readings from one step to the next
+    gives_cell_state: bool = False  # after `h`, for a decoder to start from
+
+    per_window = True
 
     @property
     def hidden(self) -> int:
@@ -55,35 +93,87 @@ class Recurrent(Layer, kind="recurrent"):
     def input_weights(self) -> Array:
         return self.weights["input_weights"]
 
+    @property
+    def variations(self) -> list[str]:
+        """How it differs from the standard cell, for which runtimes have a fused operator."""
+        differences = {
+            self.activation: self.activation != "tanh",
+            "hard gates": self.hard_gates,
+            "reset first": "candidate_weights" in self.weights,
+            f"clipped at {self.cell_clip:g}": self.cell_clip,
+            "cell state in two parts": self.excess_reach,
+            f"every {self.stride} readings": self.stride > 1,
+        }
+        return [words for words, differs in differences.items() if differs]
+
+    def form(self) -> Form:
+        ops.require(self.activation in ACTIVATIONS, f"unknown activation {self.activation!r}")
+        hidden = NARROW if self.hidden_bits == 8 else UNIT
+        product = Format("product", GATE.scale * self.product_range)
+        if self.activation in UNBOUNDED:
+            hidden = spanning("hidden", self.hidden_reach)
+            product = spanning("product", self.product_reach)
+        return Form(
+            hidden=hidden,
+            cell=spanning("cell", self.cell_reach),
+            product=product,
+            activation=self.activation,
+            hard_gates=self.hard_gates,
+            cell_clip=self.cell_clip,
+            excess=spanning("excess", self.excess_reach) if self.excess_reach else None,
+        )
+
     def trace(self, tracing: Tracing, x: Value, window: int = 0) -> Value:
         """With a window of N, N copies of the state run side by side, each a step younger."""
-        cell, number = cell_named(self.cell), len(tracing.cells) + 1
-        shapes = {name: array.shape for name, array in self.weights.items()}
-        ops.require(shapes == cell.weight_shapes(x.size, self.hidden), "weights do not fit a cell")
-        formats = Formats(
-            hidden=NARROW if self.hidden_bits == 8 else UNIT,
-            cell=spanning("cell", self.cell_reach),
-            product=Format("product", GATE.scale * self.product_range),
-        )
-        before = [
-            ops.state(f"{name}{number}", self.hidden, format, max(window, 1))
-            for name, format in cell.state_formats(formats).items()
+        form, number = self.form(), 1 + sum(isinstance(p, Recurrent) for p in tracing.observed)
+        windows = window and (self.steps or window)
+        kept = [
+            WindowState(f"{name}{number}", self.hidden, format, windows=windows, stride=self.stride)
+            for name, format in cell_named(self.cell).state_formats(form).items()
         ]
-        after = cell.step(self.weights, formats, x, *before)
-        for old, new in zip(before, after, strict=True):
-            tracing.keep(old, _aged(new) if window else new)
-        states = tuple(map(State, before, after))
-        tracing.spans.append(CellSpan(x, states, after[0], self.cell, self.weights))
-        inside = {value.name: value for value in ancestors(after, stop=[x])}
-        products = {name: inside[name] for name in ("from_input", "from_hidden")}
-        tracing.observe(self, memory=after[-1], **products)
-        return ops.cast(after[0], formats.hidden)
+        before = [state.before for state in kept]
+        after = self.advanced(tracing, x, before)
+        stored = tuple(state.keep(tracing, new) for state, new in zip(kept, after, strict=True))
+        if self.variations:
+            tracing.spans.append(Span(x, stored, after[0]))
+        else:
+            states = tuple(map(State, before, after))
+            tracing.spans.append(CellSpan(x, states, after[0], self.cell, self.weights))
+        return self.output_of(after)
+
+    def advanced(
+        self, tracing: Tracing, x: Value, before: Sequence[Value], sample: str = ""
+    ) -> tuple[Value, ...]:
+        """The state after one step. `sample` tells apart the steps of one trace."""
+        cell, reset_first = cell_named(self.cell), "candidate_weights" in self.weights
+        shapes = {name: array.shape for name, array in self.weights.items()}
+        fitting = cell.weight_shapes(x.size, self.hidden, reset_first=reset_first)
+        ops.require(shapes == fitting, "weights do not fit a cell")
+        after = cell.step(self.weights, self.form(), x, *before)
+        seen = {v.name: v for v in ancestors(after, stop=[x, *before]) if v.name in _PRODUCTS}
+        seen |= {"memory": after[-1]} | ({"h": after[0]} if self.activation in UNBOUNDED else {})
+        tracing.observe(self, **{f"{name}#{sample}": value for name, value in seen.items()})
+        return after
+
+    def output_of(self, state: Sequence[Value]) -> Value:
+        if self.gives_cell_state:
+            return ops.concat(*(ops.cast(part, state[-1].format) for part in state))
+        return ops.cast(state[0], self.form().hidden)
 
     def calibrated(self, observed: Observed) -> Self:
+        if self.activation in UNBOUNDED:
+            products = [reach_for(observed[name]) for name in _PRODUCTS if name in observed]
+            product_reach = 2 * max(products)  # for their sum
+            cell_reach, hidden_reach = (
+                max(reach_for(observed[name]), product_reach * 2.0**-12) for name in ("memory", "h")
+            )
+            return replace(
+                self, cell_reach=cell_reach, hidden_reach=hidden_reach, product_reach=product_reach
+            )
         largest = np.abs(observed["memory"]).max()
         cell_reach = next((r for r in _CELL_REACHES if r >= largest), _CELL_REACHES[-1])
-        a, b = observed["from_input"], observed["from_hidden"]
-        a = a.repeat(len(b) // len(a), axis=0)  # windows share their input
+        a = observed["from_input"]
+        b = np.hstack([observed[name] for name in _PRODUCTS[1:] if name in observed])
 
         def harmless(times: int) -> bool:
             """Saturating a product matters only where the other one pulls the gate back."""
@@ -95,17 +185,27 @@ class Recurrent(Layer, kind="recurrent"):
         return replace(self, cell_reach=cell_reach, product_range=product_range)
 
     def widened(self) -> Self:
-        return replace(self, hidden_bits=16) if self.hidden_bits == 8 else self
+        narrow = self.hidden_bits == 8 and self.activation not in UNBOUNDED
+        return replace(self, hidden_bits=16) if narrow else self
+
+    def refined(self, observed: Observed) -> Self:
+        cell = cell_named(self.cell)
+        if not cell.has_cell_state or self.activation in UNBOUNDED:
+            return self
+        reach = min(max(reach_for(observed["memory"]), 2.0), _LARGEST_CELL_STATE)
+        if self.cell_clip:
+            reach = min(reach, reach_for(np.array(self.cell_clip + 1), headroom=1))
+        if reach > FINE_CELL_REACH and self.can_split_cell_state:
+            return replace(self, cell_reach=FINE_CELL_REACH, excess_reach=reach)
+        return replace(self, cell_reach=reach) if reach < self.cell_reach else self
+
+    @property
+    def can_split_cell_state(self) -> bool:
+        """Only where nothing but its activation reads it."""
+        return not (cell_named(self.cell).peepholes or self.cell_clip or self.gives_cell_state)
 
     def __str__(self) -> str:
-        return f"{self.cell}({self.hidden})"
-
-
-def _aged(state: Value) -> Value:
-    """The windows after this step. A window of one reading keeps nothing."""
-    if state.rows > 1:
-        return ops.retire(state)
-    return ops.scaled(state, np.zeros(state.size, np.float32), state.format)
+        return f"{self.cell}({', '.join([str(self.hidden), *self.variations])})"
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,18 +213,18 @@ class Dense(Layer, kind="dense"):
     weights: dict[str, Array]  # empty for an activation alone
     activation: str = "linear"
     reach: float = 32.0  # of the product, where no sigmoid or tanh follows
+    steps: int = 1  # the input holds this many, one after another, and each is multiplied
 
     def trace(self, tracing: Tracing, x: Value, window: int = 0) -> Value:
         ops.require(self.activation in ACTIVATIONS, f"unknown activation {self.activation!r}")
-        squash = {"tanh": ops.tanh, "sigmoid": ops.sigmoid}.get(self.activation)
-        format = GATE if squash else spanning("dense", self.reach)
+        format = spanning("dense", self.reach) if self.activation in UNBOUNDED else GATE
+        x = ops.reshaped(x, self.steps) if self.steps > 1 else x
         if self.weights:
             tracing.observe(self, product=(y := ops.dense(x, **self.weights, format=format)))
         else:
             y = ops.cast(x, format)
-        if self.activation == "relu":
-            return ops.maximum(y, ops.filled(0.0, y))
-        return squash(y) if squash else y
+        y = activated(y, self.activation)
+        return ops.reshaped(y, 1) if self.steps > 1 else y
 
     def calibrated(self, observed: Observed) -> Self:
         return replace(self, reach=reach_for(observed["product"])) if self.weights else self
@@ -151,13 +251,10 @@ class Convolution(Dense, kind="convolution"):
         ops.require(min(self.kernel, self.dilation) >= 1, "a bad kernel or dilation")
         if self.kernel == 1:
             return super().trace(tracing, x)
-        ops.require(not window, "a convolution cannot run in windows")
-        kept = (self.kernel - 1) * self.dilation * x.size
-        history = ops.state(f"history{len(tracing.spans) + 1}", kept, x.format)
-        recent = ops.concat(history, x)
-        state = tracing.keep(history, ops.slice_of(recent, x.size, kept))
+        ops.require(x.rows == 1, "a convolution cannot follow a cell that runs in windows")
+        history, state = recent(tracing, x, (self.kernel - 1) * self.dilation + 1)
         starts = np.arange(self.kernel) * self.dilation * x.size
-        taps = ops.take(recent, np.add.outer(starts, np.arange(x.size)).reshape(-1))
+        taps = ops.take(history, np.add.outer(starts, np.arange(x.size)).reshape(-1))
         tracing.spans.append(Span(x, (state,), taps))
         return super().trace(tracing, taps)
 

@@ -76,5 +76,8 @@ class Tracing:
         return self.states[-1]
 
     def observe(self, part: Part, **values: Value) -> None:
-        """Asks calibration to pass samples of these values to `part.calibrated`."""
+        """Asks calibration to pass samples of these values to `part.calibrated`.
+
+        Values whose names differ only after a `#` are samples of the same thing.
+        """
         self.observed.setdefault(part, {}).update(values)

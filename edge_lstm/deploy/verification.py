@@ -70,9 +70,8 @@ class Reference:
             calm = slice(min(len(results) // 2, 100))
             wanted = self.results[calm]
             slack = _FLOAT_TOLERANCE * (np.ptp(wanted, axis=0) + 1e-2) + 1e-5 * np.abs(wanted)
-            return int(
-                (~(np.abs(results[calm] - wanted) <= slack)).sum() + (~np.isfinite(results)).sum()
-            )
+            overflowed = ~np.isfinite(results) & np.isfinite(self.results).all()
+            return int((~(np.abs(results[calm] - wanted) <= slack)).sum() + overflowed.sum())
         pairs = [(results.view(np.uint32), self.results.view(np.uint32))]
         pairs += [(states[name], wanted) for name, wanted in self.states.items()]
         return sum(int((found != wanted).sum()) for found, wanted in pairs)

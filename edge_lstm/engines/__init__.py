@@ -18,12 +18,14 @@ ENGINES = {
 }
 
 _WORTH_COMPILING = 4000  # steps
+_WORK_OF_COMPILING = 1 << 24  # an op, as the multiply-adds that NumPy does in that time
 _log = logging.getLogger(__name__)
 
 
 def quickest_for(graph: Graph, steps: int) -> Stream:
     """For a one-off replay, where compiling can take longer than NumPy would."""
-    return open_stream(graph, "auto" if steps > _WORTH_COMPILING else "numpy")
+    heavy = steps * graph.multiply_adds > _WORK_OF_COMPILING * len(graph.values)
+    return open_stream(graph, "auto" if heavy or steps > _WORTH_COMPILING else "numpy")
 
 
 def open_stream(graph: Graph, engine: str = "auto") -> Stream:

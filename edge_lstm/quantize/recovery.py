@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import copy
+import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from edge_lstm.data.timeline import Steps
 from edge_lstm.quantize.calibration import Calibration
+from edge_lstm.quantize.fidelity import WorstError
 from edge_lstm.quantize.rounding import Moments, integer_graph, settle
 from edge_lstm.training.settings import Settings
+from firmware_ref.heads.readout import Readout
 from firmware_ref.ir.graph import Array, Graph
 from firmware_ref.network import Network
 
@@ -19,6 +22,9 @@ Loss = Callable[[Graph], float]
 _COMFORTABLE = 1 / 5
 _BEYOND_TUNING = 0.03  # fine-tuning is slow, and seldom wins back more than half of a loss
 _MOST_GIVEN_BACK = 8  # each trial is a replay
+_HEAVY, _MANY_OPS = 1 << 22, 400  # multiply-adds and ops in a step, past which a replay is slow
+_PLAIN = "plain rounding"
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -30,12 +36,22 @@ class Quantized:
 
 
 def quantize(network: Network, steps: Steps, loss: Loss, settings: Settings) -> Quantized:
-    """The first attempt that keeps within `settings.max_loss`, or else the best."""
+    """The first attempt that keeps within `settings.max_loss`, or else the best.
+
+    An imported model's worst error must keep within it too.
+    """
+    if network.imported and WorstError.suits(network):
+        worst, of_task = WorstError(network, steps), loss
+        # With no truth to score against, the task's own loss is a milder form of the same.
+        has_truth = isinstance(network.output, Readout) and network.output.targets
+        loss = (lambda graph: max(worst(graph), of_task(graph))) if has_truth else worst
     attempts = []
     for attempt in _attempts(network, steps, loss, settings):
         attempts.append(attempt)
         best = min(attempts, key=lambda tried: tried.loss)
-        if best.loss <= settings.max_loss * (1 if attempts[1:] else _COMFORTABLE):
+        if best.loss <= settings.max_loss * (
+            _COMFORTABLE if best.method == _PLAIN and not attempts[1:] else 1
+        ):
             break
     return best
 
@@ -46,36 +62,53 @@ def _attempts(
     calibration = Calibration(network, steps)
     network, moments = calibration.network(), calibration.moments()
 
-    def tried(twin: Network, graph: Graph, method: str) -> Quantized:
-        return Quantized(twin, graph, method, loss(graph))
+    def tried(twin: Network, graph: Graph, *remedies: str) -> Quantized:
+        attempt = Quantized(twin, graph, " and ".join(filter(None, remedies)), loss(graph))
+        level = logging.INFO if network.imported else logging.DEBUG
+        _log.log(level, "  int8 with %s loses %.2f%%", attempt.method, 100 * attempt.loss)
+        return attempt
 
-    yield tried(network, integer_graph(network), "plain rounding")
     wide = replace(network, layers=tuple(layer.widened() for layer in network.layers))
-    stages = [(network, "compensated rounding", "")]
-    if wide.layers != network.layers:
-        stages.append((wide, "a 16-bit hidden state", "a 16-bit hidden state and "))
-    for twin, method, prefix in stages:
-        yield (rounded := tried(twin, integer_graph(twin, moments), method))
-        hopeful = rounded.loss <= max(_BEYOND_TUNING, 2 * settings.max_loss)
+    widening = "a 16-bit hidden state" * (wide.layers != network.layers)
+    stages = {network: "", wide: widening} if widening else {network: ""}
+    if not network.imported:  # each attempt at an import is a long replay, so it makes fewer
+        yield tried(network, integer_graph(network), _PLAIN)
+    elif (fine := calibration.refined(wide)).layers != wide.layers:
+        stages[fine] = ", ".join(filter(None, [widening, "a finer cell state"]))
+    for twin, remedy in stages.items():
+        yield (
+            rounded := tried(twin, integer_graph(twin, moments), remedy or "compensated rounding")
+        )
+        hopeful = not network.imported and rounded.loss <= max(
+            _BEYOND_TUNING, 2 * settings.max_loss
+        )
         if hopeful and (tuned := _fine_tuned(twin, moments, steps, settings)):
-            yield tried(twin, tuned, f"{prefix}quantization-aware fine-tuning")
+            yield tried(twin, tuned, remedy, "quantization-aware fine-tuning")
 
     def with_precise(twin: Network, names: Sequence[str]) -> Quantized:
-        wider = "a 16-bit hidden state and " * (twin.layers != network.layers)
-        method = f"{wider}16-bit weights in {', '.join(names) or 'no layer'}"
-        return tried(twin, integer_graph(twin, moments, precise=names), method)
+        graph = integer_graph(twin, moments, precise=names)
+        where = (
+            ", ".join(sorted(names))
+            if len(names) <= 3
+            else f"{len(names)} of {len(moments)} matrices"
+        )
+        return tried(twin, graph, stages[twin], f"16-bit weights in {where}")
 
     # Start from 16 bits everywhere, and give back whatever is not needed, the costliest first.
     products = network.trace().products
     precise = sorted(products, key=lambda name: -products[name].arrays["weights"].size)
-    best = with_precise(wide, precise)
-    enough = max(settings.max_loss, 1.2 * best.loss)
-    for name in precise[:_MOST_GIVEN_BACK]:
+    best = with_precise(twin, precise)
+    enough = settings.max_loss if best.loss <= settings.max_loss else 1.2 * best.loss
+    if rounded.loss <= enough:  # the weights are not where the accuracy goes
+        return
+    is_heavy = best.graph.multiply_adds > _HEAVY or len(best.graph.values) > _MANY_OPS
+    for name in precise[: _MOST_GIVEN_BACK // (1 + 2 * is_heavy)]:
         fewer = [other for other in precise if other != name]
-        if (attempt := with_precise(wide, fewer)).loss <= enough:
+        if fewer and (attempt := with_precise(twin, fewer)).loss <= enough:
             best, precise = attempt, fewer
-    if len(stages) > 1 and (attempt := with_precise(network, precise)).loss <= enough:
-        best = attempt
+    if len(stages) > 1 and not network.imported:
+        attempt = with_precise(network, precise)
+        best = attempt if attempt.loss <= enough else best
     yield best
 
 

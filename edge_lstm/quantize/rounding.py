@@ -60,7 +60,15 @@ def integer_graph(
     about 16 bits. All three go by the names of `Trace.products`.
     """
     trace = network.trace()
-    name_of = {product: name for name, product in trace.products.items()}
+    name_of = {product: name for name, uses in trace.uses.items() for product in uses}
+    matrices: dict[str, list[dict[str, Array]]] = {}
+    for name, product in trace.products.items():
+        seen = (moments or {}).get(name)
+        matrices[name] = [coarse := round_dense(product, seen, (settled or {}).get(name))]
+        if name in precise:
+            held = real_arrays(replace(product, arrays=coarse))
+            lost = {role: product.arrays[role] - held[role] for role in held}
+            matrices[name].append(round_dense(replace(product, arrays=lost), seen))
 
     def rounded(value: Value, inputs: tuple[Value, ...]) -> Value:
         new = replace(value, inputs=inputs)
@@ -70,15 +78,8 @@ def integer_graph(
             )
         if value.op != Op.DENSE:
             return new
-        name = name_of[value]
-        seen = (moments or {}).get(name)
-        coarse = replace(new, arrays=round_dense(new, seen, (settled or {}).get(name)))
-        if name not in precise:
-            return coarse
-        held = real_arrays(coarse)
-        lost = replace(new, arrays={role: new.arrays[role] - held[role] for role in held}, name="")
-        fine = replace(lost, arrays=round_dense(lost, seen))
-        return ops.named(value.name, ops.add(replace(coarse, name=""), fine))
+        parts = [replace(new, arrays=arrays, name="") for arrays in matrices[name_of[value]]]
+        return ops.named(value.name, ops.add(*parts) if parts[1:] else parts[0])
 
     integer = trace.graph.rewritten(rounded, integer=True)
     bounds.prove(integer)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from edge_lstm.quantize.fidelity import output_ranges
 from firmware_ref.ir.graph import Array
 
 
@@ -42,7 +43,7 @@ def rounding_loss(float_errors: Array, int8_errors: Array, negligible: Array) ->
 def deviation(exact: Array, rounded: Array) -> float:
     """Where no truth is known: the 99th percentile of the difference, over the output's range."""
     differences = np.quantile(np.abs(rounded - exact), 0.99, axis=0)
-    return float((differences / np.maximum(np.ptp(exact, axis=0), 1e-30)).max())
+    return float((differences / output_ranges(exact)).max())
 
 
 def against_float(results: Mapping[str, Array]) -> dict[str, Any]:

@@ -9,18 +9,13 @@ import torch
 from torch import Tensor, nn
 
 from edge_lstm.engines.torch_ops import TorchKernel, torch_kernel
+from firmware_ref.cells import TORCH_NAMES
 from firmware_ref.ir.graph import CellSpan, Span, Value, ancestors
 from firmware_ref.ir.op import Op
 from firmware_ref.network import Trace
 
 State: TypeAlias = dict[Value, Tensor]  # (batch, size), keyed by the state's value
 _FUSED: dict[str, type[nn.RNNBase]] = {"lstm": nn.LSTM, "gru": nn.GRU, "rnn": nn.RNN}
-TORCH_NAMES = {
-    "input_weights": "weight_ih",
-    "hidden_weights": "weight_hh",
-    "input_bias": "bias_ih",
-    "hidden_bias": "bias_hh",
-}
 
 
 def _rounded(x: Tensor, step: float, low: int, high: int) -> Tensor:

@@ -30,6 +30,7 @@ class Readout(Head, kind="readout"):
     softmax: bool = False  # instead of the gain and the offset
     reach: float = 32.0
     estimates: bool = False  # it predicts something other than its inputs
+    softmaxes: tuple[tuple[int, int], ...] = ()  # the start and size of each, among other outputs
 
     interval = 0.0
     season = 0
@@ -74,4 +75,10 @@ class Readout(Head, kind="readout"):
         ops.require(head.size == len(self.labels) * self.horizon, "the outputs do not fit the head")
         if self.softmax:
             return softmax(head, with_label=False)
-        return ops.add(ops.dequantize(head, self.unit), ops.constant(self.offset))
+        result = ops.add(ops.dequantize(head, self.unit), ops.constant(self.offset))
+        for start, size in self.softmaxes:
+            chances = softmax(ops.slice_of(head, start, size), with_label=False)
+            positions = np.arange(head.size)
+            positions[start : start + size] = head.size + np.arange(size)
+            result = ops.take(ops.concat(result, chances), positions)
+        return result

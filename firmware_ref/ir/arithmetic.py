@@ -58,7 +58,10 @@ def conversion_factor(graph: Graph, value: Value) -> Array:
 
 
 def clamp_range(graph: Graph, value: Value) -> tuple[float, float]:
-    """Where a quantize op clamps. The float twin clamps too, so that both treat a spike alike."""
+    """Where a quantize op clamps. A float twin that we trained clamps there too, so that both
+    treat a spike alike."""
+    if not graph.integer and (limit := value.arrays.get("float_limit")) is not None:
+        return -float(limit[0]), float(limit[0])
     unit = 1.0 if graph.integer else value.format.scale
     return value.format.lowest * unit, value.format.highest * unit
 

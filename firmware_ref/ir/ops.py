@@ -164,10 +164,15 @@ def negated(x: Value) -> Value:
     return sub(filled(0.0, x), x)
 
 
+def clipped(x: Value, low: float | None, high: float | None) -> Value:
+    x = x if high is None else minimum(x, filled(high, x))
+    return x if low is None else maximum(x, filled(low, x))
+
+
 def clamped(x: Value) -> Value:
     """Saturation spelt out, for where the float twin must saturate too."""
     reach = x.format.highest * x.format.scale
-    return maximum(minimum(x, filled(reach, x)), filled(-reach, x))
+    return clipped(x, -reach, reach)
 
 
 def step(x: Value, format: Format) -> Value:
@@ -236,10 +241,14 @@ def sigmoid(x: Value) -> Value:
 
 
 def tanh(x: Value) -> Value:
-    stretch = tanh_stretch(x.format)
-    on_grid = math.isclose(stretch * GATE.scale, x.format.scale) and stretch in TANH_STRETCHES
-    require(x.format.bits == 16 and on_grid, f"tanh cannot read the scale {x.format.scale}")
+    require(tanh_reads(x.format), f"tanh cannot read the scale {x.format.scale}")
     return _value(Op.TANH, x.size, UNIT, x)
+
+
+def tanh_reads(format: Format) -> bool:
+    stretch = tanh_stretch(format)
+    on_grid = math.isclose(stretch * GATE.scale, format.scale) and stretch in TANH_STRETCHES
+    return format.bits == 16 and on_grid
 
 
 def tanh_stretch(format: Format) -> int:
@@ -271,10 +280,17 @@ def _conversion(op: Op, x: Value, gain: ArrayLike, fixed: Format, format: Format
     return _value(op, x.size, format, x, arrays={"gain": gains})
 
 
-def quantize(x: Value, gain: ArrayLike, format: Format) -> Value:
-    """The input conversion: `x * gain`, clamped to what `format` holds."""
+def quantize(x: Value, gain: ArrayLike, format: Format, float_limit: Array | None = None) -> Value:
+    """The input conversion: `x * gain`, clamped to what `format` holds.
+
+    With a `float_limit`, a float graph clamps there instead.
+    """
     require(x.format == FLOAT, "quantize reads floats")
-    return _conversion(Op.QUANTIZE, x, gain, format, format)
+    converted = _conversion(Op.QUANTIZE, x, gain, format, format)
+    if float_limit is None:
+        return converted
+    require(float_limit.shape == (1,) and 0 < float_limit[0] < 2.0**127, "a bad float limit")
+    return replace(converted, arrays={**converted.arrays, "float_limit": float_limit})
 
 
 def dequantize(x: Value, gain: ArrayLike) -> Value:

@@ -118,7 +118,7 @@ def _rebuilt(entry: Mapping[str, Any], inputs: list[Value], integer: bool) -> Va
             ops.require(types == wanted_types, "a layer's arrays have the wrong types")
             return ops.dense(inputs[0], format=format, **arrays)
         case Op.QUANTIZE:
-            return ops.quantize(inputs[0], arrays["gain"], format)
+            return ops.quantize(inputs[0], arrays["gain"], format, arrays.get("float_limit"))
         case Op.DEQUANTIZE:
             return ops.dequantize(inputs[0], arrays["gain"])
         case (

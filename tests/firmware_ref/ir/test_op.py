@@ -13,12 +13,13 @@ from firmware_ref.ir.op import Op
 from firmware_ref.parts import PARTS
 from firmware_ref.stream import NumpyStream
 from tests.export.tflite.rare_ops import rare_ops
+from tests.random_imports import IMPORTS
 from tests.random_models import TASKS, random_model
 
 
 def test_the_models_that_every_back_end_is_tested_on_hold_every_op_layer_and_head():
     heads.import_all()
-    models = [make("lstm") for make in TASKS.values()]
+    models = [make("lstm") for make in TASKS.values()] + [make() for make in IMPORTS.values()]
     graphs = [*(model.graph() for model in models), rare_ops("int8")[0]]
     assert {value.op for graph in graphs for value in graph.values} == set(Op)
     networks = [model.network for model in models]
