@@ -9,6 +9,7 @@ from typer import Argument, Option
 
 import edge_lstm
 from edge_lstm.cli import options as o
+from edge_lstm.cli.import_options import Importing
 from edge_lstm.cli.reading import Reading
 from firmware_ref import EdgeLstmError
 
@@ -34,11 +35,8 @@ def export(
         Path | None,
         Option("--data", metavar="DATA", help="Import MODEL first, with these readings."),
     ] = None,
-    inputs: o.Inputs = None,
-    target: o.Targets = None,
-    window: o.Window = None,
-    weights: o.Weights = None,
     *,
+    importing: Importing,
     read: Reading,
 ) -> None:
     """Write a model as C, ONNX or TFLite, after checking it against the reference."""
@@ -46,18 +44,16 @@ def export(
     from edge_lstm.deploy.pi_package import RUNTIME
 
     if data and not model.endswith(".elstm"):
-        loaded = edge_lstm.import_model(
-            model, data, inputs=inputs, target=target, window=window, weights=weights, read=read
-        )
-        if (output / f"{name or loaded.name}.{format}").resolve() == Path(model).resolve():
+        written = output / f"{name or Path(model).stem}.{format}"
+        if written.resolve() == Path(model).resolve():
             raise EdgeLstmError(
                 f"the export would replace {model}; choose another folder or --name"
             )
-    elif is_foreign(model) or inputs or target or weights or window is not None:
-        raise EdgeLstmError(
-            "a model that was trained elsewhere needs "
-            "--data; an .elstm file takes no import options"
-        )
+        loaded = edge_lstm.import_model(model, data, read=read, **importing)
+    elif is_foreign(model):
+        raise EdgeLstmError("a model that was trained elsewhere needs --data, to calibrate on")
+    elif importing or data:
+        raise EdgeLstmError("an .elstm file is already quantized, and takes no import options")
     else:
         loaded = edge_lstm.load(model)
     done = edge_lstm.export(

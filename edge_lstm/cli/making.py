@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import logging
 from dataclasses import replace
 from pathlib import Path
@@ -13,11 +12,11 @@ from typer import Argument, Option
 import edge_lstm
 from edge_lstm.cli import options as o
 from edge_lstm.cli.groups import Group
+from edge_lstm.cli.import_options import FOREIGN_FILES, Importing
 from edge_lstm.cli.reading import Reading
 from edge_lstm.cli.training_options import TrainingOptions
 from edge_lstm.data.options import ReadOptions
 from edge_lstm.training.settings import Settings
-from firmware_ref import EdgeLstmError
 from firmware_ref.cells import CELLS
 
 _log = logging.getLogger(__name__)
@@ -76,63 +75,18 @@ def search(
 
 
 def import_(
-    file: Annotated[
-        str, Argument(help="torch weights, safetensors, .onnx, .keras, .h5, or model.py:Class.")
-    ],
+    file: Annotated[str, Argument(help=FOREIGN_FILES)],
     data: Annotated[
         Path,
         Option("--data", metavar="DATA", help="Raw readings, to calibrate on and check against."),
     ],
     output: o.Output = None,
-    inputs: o.Inputs = None,
-    target: o.Targets = None,
-    sequence: Annotated[str | None, Option(metavar="COL", help="The column of run ids.")] = None,
-    window: o.Window = None,
-    fine_tune: Annotated[
-        bool, Option("--fine-tune", help="Teach a streaming copy to answer as the windows do.")
-    ] = False,
-    mean: Annotated[
-        str | None,
-        Option(help="The model sees (reading - mean) / scale. One number per input, with commas."),
-    ] = None,
-    scale: Annotated[str | None, Option(help="See --mean.")] = None,
-    target_mean: Annotated[
-        str | None, Option(help="The same for the output, if it differs.")
-    ] = None,
-    target_scale: Annotated[str | None, Option(help="See --target-mean.")] = None,
-    task: Annotated[str, Option(help=o.TASK_CHOICES)] = Settings.task,
-    classes: Annotated[
-        str | None, Option(help="For classify: the labels in order, with commas.")
-    ] = None,
-    false_alarm_rate: o.FalseAlarmRate = Settings.false_alarm_rate,
-    weights: o.Weights = None,
-    args: Annotated[
-        str, Option(metavar="JSON", help="With model.py:Class, its keyword arguments.")
-    ] = "{}",
-    activation: Annotated[
-        str | None,
-        Option(help="Between a state dict's dense layers: relu, tanh, sigmoid or linear."),
-    ] = None,
-    max_loss: o.MaxLoss = Settings.max_loss,
     *,
+    importing: Importing,
     read: Reading,
 ) -> None:
     """Quantize a model that was trained elsewhere."""
-    try:
-        arguments = dict(json.loads(args))
-    except (ValueError, TypeError) as error:
-        raise EdgeLstmError('--args takes a JSON object, such as {"hidden": 32}') from error
-
-    def scaler(mean: str | None, scale: str | None) -> object:
-        return (o.numbers(mean or "0"), o.numbers(scale or "1")) if mean or scale else None
-
-    model = edge_lstm.import_model(
-        file, data, weights=weights, arguments=arguments, activation=activation, inputs=inputs,
-        target=target, window=window, fine_tune=fine_tune, scaler=scaler(mean, scale),
-        target_scaler=scaler(target_mean, target_scale), task=task, max_loss=max_loss,
-        classes=classes.split(",") if classes else (), false_alarm_rate=false_alarm_rate,
-        sequence=sequence, read=read,
-    )  # fmt: skip
+    model = edge_lstm.import_model(file, data, read=read, **importing)
     path = o.model_path(output, model.name)
     model.save(path)
     print(f"wrote {path}: {', '.join(map(str, model.network.layers))}")
@@ -158,7 +112,7 @@ def demo(
     runs.train(Training(data, Columns(("temp_min",), ("temp_max",)), Settings()), model, repeats=1)
     for format in ("c", "onnx", "tflite"):
         print()
-        deploying.export(str(model), format, output, read=ReadOptions())
+        deploying.export(str(model), format, output, importing={}, read=ReadOptions())
     report = output / "report.html"
     edge_lstm.compare(edge_lstm.load(model), data, html=report)
     print(

@@ -76,10 +76,6 @@ MaxLoss = Annotated[
     float,
     Option(parser=fraction, metavar="LOSS", help="The accuracy that int8 may lose against float."),
 ]
-Window = Annotated[
-    int | None, Option(help="The window length that it was trained on; 0 to stream.")
-]
-Weights = Annotated[Path | None, Option(help="With model.py:Class, its trained weights.")]
 
 
 def model_path(output: Path | None, stem: str) -> Path:

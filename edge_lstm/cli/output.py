@@ -38,7 +38,7 @@ def print_table(rows: Sequence[Sequence[object]], *, text_columns: int = 1) -> N
 
 
 def print_comparison(report: Mapping[str, Any]) -> None:
-    from edge_lstm.evaluate.summaries import metric_rows
+    from edge_lstm.evaluate.summaries import metric_rows, saturated
 
     print(f"{report['scored']:,} results scored, on the {report['part']}")
     print_table(metric_rows(report))
@@ -47,6 +47,7 @@ def print_comparison(report: Mapping[str, Any]) -> None:
         print_table(table)
     agreement = f"; they agree on {report['agreement']:.2%}" if "agreement" in report else ""
     print(f"int8 against float: {report['loss']:+.2%} loss{agreement}")
+    print(saturated(report) or "nothing saturates in int8")
 
 
 @contextmanager

@@ -10,6 +10,7 @@ import numpy as np
 from edge_lstm.data.series import Series
 from edge_lstm.engines import quickest_for
 from edge_lstm.engines.exported import open_exported
+from edge_lstm.evaluate.saturation import saturation
 from edge_lstm.tasks import task_named
 from edge_lstm.tasks.evaluation import Evaluation, Scoring
 from firmware_ref import Model
@@ -31,7 +32,8 @@ def evaluate(
     if exported:
         streams["exported"] = open_exported(model, Path(exported))
     evaluation = Evaluation(model, series, steps, truth, streams)
-    return evaluation, {"task": model.task, "part": part} | task.score(evaluation)
+    report = {"task": model.task, "part": part} | task.score(evaluation)
+    return evaluation, report | {"saturation": saturation(model, series.steps, steps)}
 
 
 def _unseen_rows(model: Model, series: Series) -> tuple[Array, str]:

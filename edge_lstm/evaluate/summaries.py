@@ -55,13 +55,25 @@ def shortcomings(report: Mapping[str, Any]) -> list[str]:
     return found
 
 
+def saturated(report: Mapping[str, Any]) -> str | None:
+    """A line on what went past its int8 format, if anything did."""
+    if not (shares := report.get("saturation")):
+        return None
+    worst = sorted(shares, key=lambda name: -shares[name])
+    listed = ", ".join(f"{name} at {shares[name]:.1%}" for name in worst[:4])
+    more = f" and {len(worst) - 4} more" * (len(worst) > 4)
+    remedy = "if these readings are normal, calibrate on them"
+    return f"int8 saturates: {listed} of the steps{more}; {remedy}"
+
+
 def over_budget(model: Model) -> str | None:
     """A warning, if no remedy brought int8 close enough to float."""
     record = model.training.quantization
     if not record or record["loss"] <= record["budget"]:
         return None
+    loses = "loses up to" if model.network.imported else "loses"
     return (
-        f"int8 loses {record['loss']:.2%} against float even with {record['method']}, over the "
+        f"int8 {loses} {record['loss']:.2%} against float even with {record['method']}, over the "
         f"budget of {record['budget']:.2%}; check `compare`, or export with --precision float32"
     )
 

@@ -16,6 +16,7 @@ from edge_lstm.data.markers import is_marker
 from edge_lstm.data.series import cadence_of
 from edge_lstm.data.timeline import LONG_GAP, Timeline
 from edge_lstm.live.readings import Readings
+from edge_lstm.live.saturation import SaturationWatch
 from edge_lstm.live.tally import Tally
 from firmware_ref import EdgeLstmError, Model, Stream
 from firmware_ref.ir.graph import Array
@@ -72,6 +73,7 @@ class Sensors:
         # A meter is meant to leave its range.
         slack = np.where(model.network.scaling.drift != 0, np.inf, _RANGE_SLACK * (high - low))
         self._low, self._high = low - slack, high + slack
+        self._saturation = SaturationWatch(model, stream.graph.precision)
 
     def advance(self, readings: Readings, *, replaying: bool = False) -> Answers:
         """With `replaying`, an earlier process took these readings and reported on them."""
@@ -161,6 +163,7 @@ class Sensors:
         sensor = self._sensors[key]
         missing = ~np.isfinite(values) | is_marker(values, self._model.network.scaling.markers)
         outside = ((values < self._low) | (values > self._high)) & ~missing
+        self._saturation.see(values, missing)
         whose, names = f"{key!r}: " if key else "", self._model.inputs
         for k in _reaching_report(sensor.missing, missing, ~missing):
             _log.warning(

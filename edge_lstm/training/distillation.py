@@ -15,10 +15,11 @@ from edge_lstm.data.timeline import Steps
 from edge_lstm.engines import quickest_for
 from edge_lstm.training import batching
 from edge_lstm.training.features import Features
-from edge_lstm.training.fit import Objective, carried, fit, repeatable
+from edge_lstm.training.fit import Objective, Observer, carried, fit, repeatable
 from edge_lstm.training.settings import Settings
 from edge_lstm.training.torch_core import State, TorchCore
 from firmware_ref.ir import ops
+from firmware_ref.ir.graph import Array
 from firmware_ref.network import Network
 
 _MOST_STEPS = 200_000
@@ -44,18 +45,32 @@ def distil(
     frozen: Collection[str] = (),
 ) -> None:
     """Changes the student's parameters in place, except those named in `frozen`."""
-    most = most_rows(teacher.trace().head.size, _MOST_STEPS)
+    trace = teacher.trace()
+    most = most_rows(trace.head.size, _MOST_STEPS)
     steps = steps.between(max(len(steps) - most, 0), len(steps))
+    answers = trace.graph.returning(ops.dequantize(trace.head, np.ones(trace.head.size)))
+    wanted = steps.replay(quickest_for(answers, len(steps)))
+    teach(student, wanted, steps, settings, schedule, frozen=frozen)
+
+
+def teach(
+    student: Network,
+    wanted: Array,
+    steps: Steps,
+    settings: Settings,
+    schedule: Schedule,
+    *,
+    frozen: Collection[str] = (),
+    observer: Observer | None = None,
+) -> None:
+    """`wanted` is what its head should give at each step, and NaN where that is not known."""
     settings = replace(settings, weight_decay=0.0, learning_rate=schedule.learning_rate)
     with repeatable(settings) as rng:
         trace = replace(student, window=0).trace()
         core = TorchCore(trace, frozen=frozen, rounding=schedule.rounding).to(settings.device)
         features = Features(student, steps, settings.device)
-        fit(
-            _Distillation(core, features, teacher, steps, student.window, rng),
-            settings,
-            schedule.updates,
-        )
+        objective = _Distillation(core, features, wanted, steps, window=student.window, rng=rng)
+        fit(objective, settings, schedule.updates, observer)
 
 
 class _Distillation(Objective):
@@ -63,31 +78,33 @@ class _Distillation(Objective):
         self,
         core: TorchCore,
         features: Features,
-        teacher: Network,
+        wanted: Array,
         steps: Steps,
+        *,
         window: int,
         rng: np.random.Generator,
     ) -> None:
         self.core, self._features = core, features
-        trace = teacher.trace()
-        answers = trace.graph.returning(ops.dequantize(trace.head, np.ones(trace.head.size)))
-        self._wanted = steps.replay(quickest_for(answers, len(steps)))
-        self._variance = float(self._wanted.var(axis=0).mean()) or 1
+        self._wanted, self._known = np.nan_to_num(wanted), ~np.isnan(wanted[:, 0])
+        self._variance = float(wanted[self._known].var(axis=0).mean()) or 1
         self._state: State = {}
         self._draw: Callable[[], batching.Batch]
         if window:
             self._draw = partial(batching.windows, steps, window, rng)
             self._validation = batching.windows(steps, window, rng, count=512)
         else:
-            self._draw = batching.BatchSampler(steps.segments(), rng).next
+            known = None if self._known.all() else np.flatnonzero(self._known)
+            self._draw = batching.BatchSampler(steps.segments(), rng, known).next
             last_quarter = len(steps) * 3 // 4, len(steps)
-            self._validation = batching.validation_batch(steps.segments(), *last_quarter)
+            self._validation = batching.validation_batch(steps.segments(), *last_quarter, known)
 
     def _loss(self, batch: batching.Batch, start: State) -> tuple[Tensor, State]:
         features = self._features
         head, end = self.core(features.split(features.values[batch.steps]), start)
         errors = (head - features.tensor(self._wanted[batch.steps])).square().mean(-1)
-        return errors[torch.as_tensor(batch.scored)].mean() / self._variance, end
+        return errors[
+            torch.as_tensor(batch.scored & self._known[batch.steps])
+        ].mean() / self._variance, end
 
     def training_loss(self) -> Tensor:
         batch = self._draw()

@@ -6,9 +6,10 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
-from edge_lstm.build.importing.blueprint import MAX_FILE_BYTES, Blueprint
+from edge_lstm.build.importing.errors import check_size
+from edge_lstm.build.importing.original import Original
 from edge_lstm.optional import needing
 from firmware_ref import EdgeLstmError
 from firmware_ref.files import PathLike
@@ -36,41 +37,74 @@ class Source:
         own_class = str(file) if _OWN_CLASS.fullmatch(str(file)) else None
         if own_class and weights is None:
             raise EdgeLstmError(f"{file} needs its trained weights: give --weights")
-        path = Path(weights if own_class and weights else file)
-        if not path.is_file() or path.stat().st_size > MAX_FILE_BYTES:
+        if not own_class and (weights or arguments):
+            raise EdgeLstmError("--weights and --args go with model.py:Class, not with a file")
+        if not (path := Path(weights or file)).is_file():
             raise EdgeLstmError(
-                f"{path} is missing, or larger than {MAX_FILE_BYTES >> 20} MB, the limit"
+                f"{path} is {'a folder, not a model file' if path.is_dir() else 'missing'}"
             )
-        return cls(path, own_class, arguments, activation)
+        check_size(path, path.stat().st_size)
+        source = cls(path, own_class, arguments, activation)
+        if activation and (own_class or source._reader not in (_torch, _json)):
+            raise EdgeLstmError("--activation is for a state dict; this model says what it does")
+        return source
 
-    def read(self, features: int) -> Blueprint:
-        """torch users name their files freely, so any other suffix is tried as torch's."""
-        return FILE_KINDS.get(self.path.suffix.lower(), _torch)(self, features)
+    @property
+    def _reader(self) -> _Reader:
+        """By its suffix, or else by how it starts. torch users name their files freely."""
+        with self.path.open("rb") as file:
+            start = file.read(8)
+        by_content = (
+            _keras if start.startswith(b"\x89HDF") else _tflite if start[4:] == b"TFL3" else None
+        )
+        return by_content or FILE_KINDS.get(self.path.suffix.lower(), _torch)
+
+    def read(self, features: int, window: int | None) -> Original:
+        return self._reader(self, features, window)
 
 
-def _onnx(source: Source, features: int) -> Blueprint:
+def _onnx(source: Source, features: int, window: int | None) -> Original:
     with needing("onnx", "importing ONNX"):
-        from edge_lstm.build.importing.onnx_file import read_onnx
-    return read_onnx(source.path, features)
+        from edge_lstm.build.importing.readers.onnx_file import read_onnx
+    return read_onnx(source.path, features, window)
 
 
-def _keras(source: Source, features: int) -> Blueprint:
-    from edge_lstm.build.importing.keras_file import read_keras
+def _keras(source: Source, features: int, window: int | None) -> Original:
+    from edge_lstm.build.importing.readers.keras_file import read_keras
 
-    return read_keras(source.path)
+    return read_keras(source.path, features, window)
 
 
-def _torch(source: Source, features: int) -> Blueprint:
+def _tflite(source: Source, features: int, window: int | None) -> Original:
+    from edge_lstm.build.importing.readers.tflite_file import read_tflite
+
+    return read_tflite(source.path, features, window)
+
+
+def _json(source: Source, features: int, window: int | None) -> Original:
+    from edge_lstm.build.importing.readers.json_file import read_json
+
+    return read_json(source.path, features, source.activation)
+
+
+def _torch(source: Source, features: int, window: int | None) -> Original:
+    from edge_lstm.build.importing.readers.checkpoint import load_checkpoint
+    from edge_lstm.build.importing.readers.state_dict import read_state_dict
+
+    checkpoint = load_checkpoint(source.path)
+    if not source.own_class:
+        return read_state_dict(checkpoint, features, source.activation)
     with needing("torch", "importing a torch model"):
-        from edge_lstm.build.importing import state_dict, torch_module
-    if source.own_class:
-        module = state_dict.build_module(source.own_class, source.path, source.arguments)
-        return torch_module.read_module(module, features)
-    return state_dict.read_state_dict(source.path, features, source.activation)
+        from edge_lstm.build.importing.readers.torch_module import build_module, read_module
+    module = build_module(source.own_class, checkpoint.weights, source.arguments)
+    return read_module(module, features, window)
 
 
-FILE_KINDS: dict[str, Callable[[Source, int], Blueprint]] = {
+_Reader: TypeAlias = Callable[[Source, int, int | None], Original]
+FILE_KINDS: dict[str, _Reader] = {
     ".onnx": _onnx,
+    ".tflite": _tflite,
+    **dict.fromkeys((".json", ".nam", ".aidax"), _json),
     **dict.fromkeys((".keras", ".h5", ".hdf5"), _keras),
     **dict.fromkeys((".pt", ".pth", ".ckpt", ".safetensors"), _torch),
 }

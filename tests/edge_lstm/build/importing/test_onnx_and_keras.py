@@ -40,12 +40,9 @@ def test_onnx_conformance_cases_pass_or_are_refused_by_name(tmp_path):
         onnx.save(model, path := tmp_path / f"{case.name}.onnx")
         calibration = f32(np.random.default_rng(0).uniform(0, x.max(), (100, x.shape[-1])))
         try:
-            imported = edge_lstm.import_model(path, calibration, max_loss=1)
+            imported = edge_lstm.import_model(path, calibration, scaler=(0, 1), max_loss=1)
         except EdgeLstmError as error:
-            assert any(
-                w in str(error)
-                for w in ("direction=", "layout=", "linear_before_reset=", "clip", "activations=")
-            ), case.name
+            assert any(w in str(error) for w in ("direction=", "layout", "clip")), error
             refused.append(case.name)
             continue
         found = [
@@ -57,7 +54,8 @@ def test_onnx_conformance_cases_pass_or_are_refused_by_name(tmp_path):
     assert {"test_lstm_defaults", "test_lstm_with_peepholes", "test_simple_rnn_defaults"} <= set(
         passed
     )
-    assert "test_gru_defaults" in refused
+    assert "test_gru_defaults" in passed  # which resets first
+    assert "test_lstm_batchwise" in refused
 
 
 def simple_lstm(**attributes):
@@ -88,7 +86,7 @@ def test_coupled_gates_are_honoured(tmp_path):
 
 @pytest.mark.parametrize(
     "option",
-    [{"clip": 3.0}, {"direction": "reverse"}, {"activations": ["HardSigmoid", "Tanh", "Tanh"]}],
+    [{"clip": 3.0}, {"direction": "reverse"}, {"activations": ["Sigmoid", "Tanh", "Relu"]}],
     ids=str,
 )
 def test_other_options_are_refused(option, tmp_path):
@@ -149,8 +147,8 @@ def test_keras_options_and_layers_are_refused_by_name(tmp_path):
     keras = need_module("keras")
     layers, marker = keras.layers, str(tmp_path / "ran")
     cases = {
-        "hard_sigmoid": [layers.LSTM(2, recurrent_activation="hard_sigmoid")],
-        "reset_after": [layers.GRU(2, reset_after=False)],
+        "recurrent_activation=tanh": [layers.LSTM(2, recurrent_activation="tanh")],
+        "threshold=0.5": [layers.GRU(2), layers.ReLU(threshold=0.5)],
         "go_backwards": [layers.LSTM(2, go_backwards=True)],
         "Bidirectional": [layers.Bidirectional(layers.LSTM(2))],
         "Lambda": [

@@ -52,29 +52,30 @@ def test_the_zoo_imports_directly_and_through_onnx(name, tmp_path):
     [
         ("bidirectional", lambda: Net(last, rnn=lstm(bidirectional=True), fc=head(2, 2 * HIDDEN))),
         ("proj_size", lambda: Net(last, rnn=lstm(proj_size=4), fc=head(2, 4))),
-        ("relu", lambda: Net(last, rnn=nn.RNN(FEATURES, HIDDEN, nonlinearity="relu"), fc=head())),
-        ("Conv1d", lambda: Net(last, conv=nn.Conv1d(3, 3, 1), rnn=lstm(), fc=head())),
         (
-            "MultiheadAttention",
-            lambda: Net(last, rnn=lstm(), fc=head(), look=nn.MultiheadAttention(HIDDEN, 1)),
+            "attention",
+            lambda: Net(
+                lambda m, x: m.look(*[m.rnn(x)[0]] * 3)[0][:, -1],
+                rnn=lstm(),
+                look=nn.MultiheadAttention(HIDDEN, 1, batch_first=True),
+            ),
         ),
         (
-            "LayerNorm",
+            "layer normalisation",
             lambda: Net(last, rnn=lstm(), fc=nn.Sequential(nn.LayerNorm(HIDDEN), head())),
         ),
         ("gelu", lambda: Net(last, rnn=lstm(), fc=nn.Sequential(nn.GELU(), head()))),
         (
-            "differs .* mean",
-            lambda: Net(lambda m, x: m.fc(m.rnn(x)[0].mean(1)), rnn=lstm(), fc=head()),
+            "differs",  # by a way round torch, which only the check can see
+            lambda: Net(lambda m, x: last(m, x) + x.numpy().std(), rnn=lstm(), fc=head()),
         ),
-        ("differs", lambda: Net(lambda m, x: 1.01 * last(m, x), rnn=lstm(), fc=head())),
-        ("no torch.nn recurrent", lambda: nn.Linear(3, 1)),
+        ("no standard recurrent", lambda: nn.Linear(3, 1)),
     ],
     ids=lambda x: x if isinstance(x, str) else "",
 )
 def test_what_is_not_supported_is_refused_by_name(word, build):
     torch.manual_seed(0)
-    with pytest.raises(EdgeLstmError, match=f"{word}.*supported are"):
+    with pytest.raises(EdgeLstmError, match=f"{word}.*--distill"):
         edge_lstm.from_torch(build(), DATA)
 
 
@@ -175,7 +176,7 @@ def test_unscaled_inputs_large_weights_and_a_large_cell_state_get_formats_that_f
         edge_lstm.from_torch(module, raw),
         module.fc(module.rnn(torch.tensor(raw))[0]).detach().numpy(),
     )
-    assert model.network.layers[0].cell_reach > 32
+    assert model.network.layers[0].excess_reach > 32
     assert model.network.layers[0].product_range >= 4
     assert np.abs(model.stream().run(raw) - wanted).max() < 0.015 * np.ptp(wanted)
 
@@ -256,5 +257,5 @@ def test_the_users_own_class_and_a_direct_export(cli, tmp_path):
     assert json.loads(cli("stream", "w.elstm", "log.csv")[1].splitlines()[-1])["forecast"][
         "temp"
     ] == pytest.approx([wanted], abs=0.03)
-    assert cli("export", "w.pt", "--format", "tflite", *options)[0] == 0
+    assert cli("export", "w.pt", "--format", "tflite", "--mean", 20, *options)[0] == 0
     assert (tmp_path / "out" / "w.tflite").exists()

@@ -1,0 +1,1 @@
+"""A reader for each kind of model. Each records what its model computes on a tape."""
