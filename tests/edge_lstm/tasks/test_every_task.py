@@ -65,4 +65,6 @@ def test_a_constant_that_float32_cannot_hold_gets_no_scale_from_its_rounding(tas
 
 def test_nor_does_it_in_an_import():
     readings = np.column_stack([np.sin(np.arange(100)), np.full(100, 518.67)])
-    assert_scaled_sanely(edge_lstm.from_torch(torch.nn.GRU(2, 3), readings, window=0, max_loss=100))
+    assert_scaled_sanely(
+        edge_lstm.from_torch(torch.nn.GRU(2, 3), readings, scaler=(0, 1), window=0, max_loss=100)
+    )
