@@ -57,4 +57,6 @@ class _Bare(torch.nn.Module):
 def imported(shape: Shape) -> edge_lstm.Model:
     """The very layer that the peers run, with one feature for each input."""
     torch.manual_seed(0)
-    return edge_lstm.from_torch(_Bare(shape), readings(600, shape.inputs), window=0, max_loss=100)
+    return edge_lstm.from_torch(
+        _Bare(shape), readings(600, shape.inputs), scaler=(0, 1), window=0, max_loss=100
+    )

@@ -65,11 +65,7 @@ class ImportJob:
                 f"the model skips rows in which every input is {original.padding:g}, as ours would "
                 "not, and the data has such rows; leave them out, here and on the device"
             )
-        if (
-            self.options.scaler is not None
-            and (self.scaler.scale == 1).all()
-            and not self.scaler.mean.any()
-        ):
+        if self.options.scaler is not None and self.scaler.is_identity:
             return  # the user says that it was trained on raw readings
         error = None
         if meaning.targets:

@@ -108,7 +108,7 @@ def named_readout(
         if options.target_scaler is not None:
             raise EdgeLstmError("--target-mean and --target-scale do not apply to probabilities")
         return named
-    if options.target_scaler is None and options.scaler is not None and not meaning.targets:
+    if options.target_scaler is None and not scaler.is_identity and not meaning.targets:
         _log.warning(
             "the output stays in the model's own units; give the target's scaler to convert it"
         )

@@ -43,6 +43,10 @@ class Scaler:
             ) from error
         return cls(mean, scale)
 
+    @property
+    def is_identity(self) -> bool:
+        return bool((self.scale == 1).all() and not self.mean.any())
+
     def applied(self, readings: Array) -> Array:
         return floats((readings - self.mean) / self.scale)
 

@@ -179,7 +179,7 @@ class SoftSensor(torch.nn.Module):
 def test_an_import_that_predicts_something_else_is_a_regressor(options):
     torch.manual_seed(0)
     module, frame = SoftSensor(), gas_log(400)
-    model = edge_lstm.from_torch(module, frame, window=0, **options)
+    model = edge_lstm.from_torch(module, frame, scaler=(0, 1), window=0, **options)
     assert (model.task, model.inputs) == ("regress", ("sensor", "temp"))
     theirs = module(torch.tensor(frame[["sensor", "temp"]].to_numpy("f4"))).detach().numpy()[:, 0]
     report = edge_lstm.compare(model, frame, labels=None if "target" in options else "gas")
@@ -191,7 +191,7 @@ def test_an_import_that_predicts_something_else_is_a_regressor(options):
 def test_a_target_that_the_data_lacks_may_be_a_slip_unless_the_task_is_named(inputs):
     frame, options = (
         gas_log(200).drop(columns="gas"),
-        {"target": "gas", "inputs": inputs, "window": 0},
+        {"target": "gas", "inputs": inputs, "window": 0, "scaler": (0, 1)},
     )
     with pytest.raises(EdgeLstmError, match="no column 'gas'; if the model estimates it"):
         edge_lstm.from_torch(SoftSensor(), frame, **options)

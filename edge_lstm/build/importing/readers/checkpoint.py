@@ -96,8 +96,8 @@ class _Unpickler(pickle.Unpickler):
         return type("StandIn", (_StandIn,), {})  # of its own, since a pickle can set attributes
 
     def persistent_load(self, identifier: Any) -> Any:
-        if identifier[0] != "storage":
-            return _StandIn()
+        if identifier[0] != "storage":  # early versions wrote a module's class this way
+            return identifier[1]
         self.storages[identifier[2]] = identifier[1]
         return identifier[1], identifier[2]
 

@@ -337,5 +337,5 @@ _LAYERS: dict[str, Callable[..., Any]] = {
     "Reshape": lambda layer, x: x.reshape(x.shape[0], *layer.option("target_shape")),
     "Permute": lambda layer, x: x.moved(partial(np.transpose, axes=[0, *layer.option("dims")])),
     "Cropping1D": _crop,
-    "GetItem": lambda layer, x, key: x[key],
+    "GetItem": lambda layer, x, key: x[tuple(key) if isinstance(key, list) else key],
 }
