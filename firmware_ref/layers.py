@@ -128,7 +128,14 @@ class Recurrent(Layer, kind="recurrent"):
         form, number = self.form(), 1 + sum(isinstance(p, Recurrent) for p in tracing.observed)
         windows = window and (self.steps or window)
         kept = [
-            WindowState(f"{name}{number}", self.hidden, format, windows=windows, stride=self.stride)
+            WindowState(
+                f"{name}{number}",
+                self.hidden,
+                format,
+                windows=windows,
+                stride=self.stride,
+                channels=x.rows,
+            )
             for name, format in cell_named(self.cell).state_formats(form).items()
         ]
         before = [state.before for state in kept]

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from firmware_ref import heads
+from firmware_ref.cadence import Cadence
 from firmware_ref.errors import EdgeLstmError
 from firmware_ref.files import PathLike, archive_bytes, reading_archive, write_atomically
 from firmware_ref.ir import ops
@@ -41,6 +42,10 @@ class Model:
         """A label for each value that a step returns."""
         return self.network.output.output_labels(self.inputs)
 
+    @property
+    def cadence(self) -> Cadence:
+        return Cadence(**self.training.cadence)
+
     def graph(self, precision: str = "int8") -> Graph:
         if precision not in PRECISIONS:
             choices = " or ".join(PRECISIONS)
@@ -49,7 +54,16 @@ class Model:
 
     @cached_property
     def _graphs(self) -> dict[str, Graph]:
-        signature = Signature(self.inputs, self.outputs, self.integer_graph.digest)
+        signature = Signature(
+            inputs=self.inputs,
+            outputs=self.outputs,
+            model_id=self.integer_graph.digest,
+            known=tuple(self.inputs[position] for position in self.network.output.known_inputs),
+            cadence=self.cadence,
+            markers=self.network.scaling.markers,
+            warm_up=self.training.warm_up,
+            untimed_warm_up=max(self.training.untimed_warm_up or 0, self.training.warm_up),
+        )
         graphs = self.integer_graph, self.float_graph
         return {graph.precision: replace(graph, signature=signature) for graph in graphs}
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import accumulate
 
 import numpy as np
 
@@ -82,13 +83,12 @@ class Network(Part, kind="network"):
         for number in range(len(wiring), 0, -1):
             if self.layers[number - 1].per_window or number in in_every_window:
                 in_every_window |= {number, *wiring[number - 1]}
+        oldest = ops.oldest if self.window else lambda x: x  # other rows are channels
         outputs = [features]
         for number, (layer, read) in enumerate(zip(self.layers, wiring, strict=True), 1):
-            inputs = [
-                outputs[k] if number in in_every_window else ops.oldest(outputs[k]) for k in read
-            ]
+            inputs = [outputs[k] if number in in_every_window else oldest(outputs[k]) for k in read]
             outputs.append(layer.trace(tracing, layer.joined(tracing, inputs), self.window))
-        return ops.oldest(outputs[-1])
+        return oldest(outputs[-1])
 
     def trace(self) -> Trace:
         ops.require(0 <= self.window <= MAX_WINDOW, "a bad window length")
@@ -101,7 +101,12 @@ class Network(Part, kind="network"):
         fixed = ops.named("features", ops.quantize(floats, np.concatenate(gains), FEATURE, limit))
         own = ops.slice_of(fixed, width, fixed.size - width) if fixed.size > width else None
         stack = partial(self._through_layers, tracing)
-        given = HeadInput(sensed, ops.slice_of(fixed, 0, width), own, fixed, stack)
+        starts = accumulate((f.value.size for f in converted), initial=0)
+        each = {
+            f.meaning: ops.slice_of(fixed, at, f.value.size)
+            for f, at in zip(converted, starts, strict=False)
+        }
+        given = HeadInput(sensed, ops.slice_of(fixed, 0, width), own, fixed, stack, each)
         result = self.output.trace(tracing, given)
         assert tracing.head is not None
         return Trace(

@@ -16,7 +16,7 @@ from firmware_ref.files import PathLike, reading_archive, write_archive
 from firmware_ref.ir.arithmetic import Kernel, kernel
 from firmware_ref.ir.graph import Array, Graph, Value
 from firmware_ref.ir.op import Op
-from firmware_ref.readings import as_array
+from firmware_ref.readings import as_array, coming_after_each, coming_after_one
 from firmware_ref.remainders import (
     REMAINDER,
     RESULT_REMAINDER,
@@ -25,6 +25,9 @@ from firmware_ref.remainders import (
     run_in_parts,
     split,
 )
+from firmware_ref.told import Told, told_in
+from firmware_ref.track import Track
+from firmware_ref.wall_clock import stamps_of
 
 
 class Copyable(ABC):
@@ -57,10 +60,12 @@ class Stream(Copyable):
     """One model following one sensor. State carries from each call to the next, until `reset`."""
 
     engine: str
+    _track: Track | None
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self.reading_type, self.result_type = reading_type(graph), result_type(graph)
+        self._told_states = told_in(graph)
         self.reset()
 
     @abstractmethod
@@ -73,22 +78,71 @@ class Stream(Copyable):
     @abstractmethod
     def _write_state(self, state: list[Array]) -> None: ...
 
-    def step(self, reading: ArrayLike | Mapping[str, float], /) -> Array:
-        """Take one number for each input, in order or by name. NaN means missing."""
-        row = as_array(reading, self.graph.signature.inputs, self.reading_type, one_step=True)
+    def step(
+        self,
+        reading: ArrayLike | Mapping[str, float],
+        /,
+        *,
+        time: Any = None,
+        known: Mapping[str, ArrayLike] | None = None,
+    ) -> Array:
+        """Take one number for each input, in order or by name. NaN means missing.
+
+        `time` is a datetime, ISO text or seconds; without it, one period has passed. `known` has,
+        for any known input, its values at the steps that follow.
+        """
+        row = as_array(reading, self.graph.signature, self.reading_type, one_step=True)
         if row.size != self.graph.readings.size:
             raise self._wrong_width(f"{row.size}")
-        return self._run(row.reshape(1, -1)).reshape(-1)
+        coming = None if known is None else coming_after_one(known, self.graph)[None]
+        return self._take(row.reshape(1, -1), time, coming).reshape(-1)
 
-    def run(self, readings: ArrayLike) -> Array:
-        """`step` through (time, inputs), giving (time, outputs)."""
-        rows = as_array(readings, self.graph.signature.inputs, self.reading_type)
+    def run(self, readings: ArrayLike, *, time: Any = None, known: Any = None) -> Array:
+        """`step` through (time, inputs), giving (time, outputs).
+
+        `known` has columns that start at the first row, and may go on past the last.
+        """
+        rows = as_array(readings, self.graph.signature, self.reading_type)
         width = self.graph.readings.size
         if rows.ndim == 1 and (width == 1 or not rows.size):
             rows = rows.reshape(-1, width)
         if rows.ndim != 2 or rows.shape[1] != width:
             raise self._wrong_width(f"an array of shape {rows.shape}")
-        return self._run(rows)
+        coming = None if known is None else coming_after_each(known, self.graph, len(rows))
+        return self._take(rows, time, coming)
+
+    def _take(self, rows: Array, time: Any, coming: Array | None) -> Array:
+        if not len(rows) or (time is None and coming is None and not self._track):
+            return self._run(rows)
+        stamps = (None, None) if time is None else stamps_of(time)
+        if stamps[0] is not None and stamps[0].shape != (len(rows),):
+            raise EdgeLstmError(f"there are {len(rows)} row(s) but {stamps[0].size} time(s)")
+        track = self._track or Track(self.graph.signature)
+        try:
+            results = track.advance(self, rows, stamps, coming).results
+        finally:
+            self._keep_track(track)
+        return results.astype(np.float32, copy=False) if rows.dtype == np.float32 else results
+
+    def _keep_track(self, track: Track | None) -> None:
+        """A stream that has been told the time has a track, until it is reset."""
+        self._track = track
+
+    def advance(self, readings: Array, told: Told) -> Array:
+        """Exactly one step for each row, after writing what it is told to the state."""
+        single = readings.dtype == np.float32 or self.reading_type is np.float32
+        with np.errstate(over="ignore"):
+            rows = np.ascontiguousarray(readings, np.float32 if single else np.float64)
+        told = {name: told[name] for name in self._told_states if name in told}
+        return self._advance_told(rows, told) if told else self._run(rows)
+
+    def _advance_told(self, readings: Array, told: Told) -> Array:
+        results = np.empty((len(readings), self.graph.result.size), self.result_type)
+        for step in range(len(readings)):
+            given = {name: rows[step] for name, rows in told.items() if not np.isnan(rows[step, 0])}
+            self._write_state(list((self.state | given).values()))
+            results[step] = self._run(readings[step : step + 1])[0]
+        return results
 
     def _run(self, readings: Array) -> Array:
         return (
@@ -108,6 +162,7 @@ class Stream(Copyable):
         return run_in_parts(readings, results, step)
 
     def reset(self) -> None:
+        self._keep_track(None)
         befores = [state.before for state in self.graph.states]
         self._write_state([np.zeros(value.shape, self.graph.dtype(value)) for value in befores])
 
@@ -124,21 +179,26 @@ class Stream(Copyable):
         for state in self.graph.states:
             if state.name not in arrays or not self._holds(state.before, arrays[state.name]):
                 raise EdgeLstmError(f"the state {state.name!r} does not fit this model")
+        self._keep_track(None)
         self._write_state([arrays[state.name].copy() for state in self.graph.states])
 
-    def __getstate__(self) -> dict[str, Array]:
-        return self.state
+    def __getstate__(self) -> tuple[dict[str, Array], Any]:
+        return self.state, self._track and self._track.to_json()
 
-    def __setstate__(self, state: dict[str, Array]) -> None:
-        self.state = state
+    def __setstate__(self, saved: tuple[dict[str, Array], Any]) -> None:
+        self.state, track = saved
+        if track:
+            self._keep_track(restored := Track(self.graph.signature))
+            restored.restore(track)
 
     def save_state(self, path: PathLike) -> None:
-        write_archive(path, "state", self.owner, self.state)
+        state, track = self.__getstate__()
+        write_archive(path, "state", {**self.owner, "track": track}, state)
 
     def load_state(self, path: PathLike) -> None:
         with reading_archive(path, "state") as (header, arrays):
             self.check_owner(header)
-            self.state = arrays
+            self.__setstate__((arrays, header.get("track")))
 
     def check_owner(self, header: Mapping[str, Any]) -> None:
         for what, ours in self.owner.items():
@@ -184,19 +244,30 @@ class NumpyStream(Stream):
     def _advance(self, readings: Array) -> Array:
         return self.watch(readings, [self.graph.result])[0].astype(np.float32, copy=False)
 
-    def watch(self, readings: Array, values: Sequence[Value]) -> list[Array]:
+    def _advance_told(self, readings: Array, told: Told) -> Array:
+        if readings.dtype != np.float32:
+            return super()._advance_told(readings, told)
+        return self.watch(readings, [self.graph.result], told)[0].astype(np.float32, copy=False)
+
+    def watch(
+        self, readings: Array, values: Sequence[Value], told: Told | None = None
+    ) -> list[Array]:
         """Step through (time, inputs), and give each of `values` at every step."""
-        given = None
+        given = {name: (rows, ~np.isnan(rows[:, 0])) for name, rows in (told or {}).items()}
         if readings.dtype != np.float32:
             readings, remainders = split(readings)
-            given = next((s.before for s in self.graph.states if s.name == REMAINDER), None)
+            given[REMAINDER] = remainders, np.ones(len(readings), bool)
+        written = [
+            (self._slot[s.before], *given[s.name]) for s in self.graph.states if s.name in given
+        ]
         seen = [np.empty((len(readings), *v.shape), self.graph.dtype(v)) for v in values]
         slots, watched = self._slots, list(zip(seen, [self._slot[v] for v in values], strict=True))
         with np.errstate(all="ignore"):  # spikes overflow to infinity on their way to the clamp
             for time, row in enumerate(readings):
                 slots[self._readings] = row
-                if given:
-                    slots[self._slot[given]] = remainders[time]
+                for slot, rows, is_given in written:
+                    if is_given[time]:
+                        slots[slot] = rows[time]
                 for target, compute, sources in self._program:
                     slots[target] = compute(*[slots[source] for source in sources])
                 for history, slot in watched:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -36,6 +36,12 @@ class Feature:
     offset: Array  # what was subtracted from the quantity that `meaning` names
 
 
+def unitless(meaning: str, value: Value, gain: float = 1, inputs: tuple[int, ...] = ()) -> Feature:
+    """A flag, a count or the like. One that is of no input is listed under the first."""
+    ones = np.ones(value.size, np.float32)
+    return Feature(meaning, inputs or (0,) * value.size, value, ones * np.float32(gain), 0 * ones)
+
+
 @dataclass(frozen=True)
 class Sensed:
     """The readings, centred, with any that are missing filled in."""
@@ -47,6 +53,10 @@ class Sensed:
     drift: Array
     level_parts: tuple[Value, ...]  # whose exact sum is the level; two if there are remainders
 
+    def presence(self) -> Value:
+        """1 for each input that was measured, and 0 for the others."""
+        return ops.select(self.present, ops.filled(1, self.level), ops.filled(0, self.level))
+
 
 @dataclass(frozen=True)
 class HeadInput:
@@ -57,6 +67,7 @@ class HeadInput:
     own_features: Value | None  # those that the head asked for, if any
     all_features: Value  # both, in that order
     stack: Stack
+    by_meaning: Mapping[str, Value]  # each of the features
 
 
 @dataclass

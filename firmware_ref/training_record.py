@@ -3,15 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields
 from typing import Any, NotRequired, TypedDict
 
+from firmware_ref.cadence import Cadence
 from firmware_ref.ir.graph import Array
-
-
-class StoredCadence(TypedDict):
-    period: float  # seconds; 0 where rows are simply steps
-    fill: bool
 
 
 class Quantization(TypedDict):
@@ -38,7 +34,7 @@ class TrainingRecord(Mapping[str, Any]):
     label: str | None = None  # a classifier's label column
     sequence: str | None = None  # the column of sequence ids
     target_markers: Array | None = None  # what means "no value" in targets that are not inputs
-    cadence: StoredCadence = field(default_factory=lambda: StoredCadence(period=0.0, fill=False))
+    cadence: Mapping[str, Any] = field(default_factory=lambda: asdict(Cadence()))
     range: Sequence[Array] | None = None  # each input's lowest, and each one's highest
     seen: SeenRows | None = None
     # Training:
@@ -48,6 +44,8 @@ class TrainingRecord(Mapping[str, Any]):
     quantization: Quantization | None = None
     # What was found:
     warm_up: int = 0  # results after a reset that are still degraded
+    untimed_warm_up: int | None = None  # the same for a model whose clock is not set
+    over_last: float | None = None  # a forecaster's validation RMSE over "same as last", at best
     validation: float | None = None  # the task's error on the validation part; lower is better
     results: Mapping[str, Any] | None = None  # what `compare` gave on the test part
     baselines: Mapping[str, Any] = field(default_factory=dict)  # as the task fitted them

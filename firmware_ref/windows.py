@@ -10,16 +10,26 @@ from firmware_ref.tracing import Tracing
 
 
 class WindowState:
-    """A row for each window, oldest first; with no `windows`, one state that is never dropped.
+    """A row for each window, oldest first; with no `windows`, one for each channel, never dropped.
 
     A layer that steps once in `stride` readings has that many sets of windows, which take turns.
     """
 
     def __init__(
-        self, name: str, size: int, format: Format, *, windows: int = 0, stride: int = 1
+        self,
+        name: str,
+        size: int,
+        format: Format,
+        *,
+        windows: int = 0,
+        stride: int = 1,
+        channels: int = 1,
     ) -> None:
         ops.require(stride >= 1 and windows >= 0, "a bad stride or window")
-        self._sets, self._windows = ops.state(name, stride * size, format, windows or 1), windows
+        self._sets, self._windows = (
+            ops.state(name, stride * size, format, windows or channels),
+            windows,
+        )
         self.before = ops.slice_of(self._sets, 0, size)
 
     def keep(self, tracing: Tracing, new: Value) -> State:

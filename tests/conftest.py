@@ -40,10 +40,11 @@ def cli(monkeypatch, capfd, tmp_path):
 
 @pytest.fixture(scope="session")
 def forecaster():
+    """With no clock, so that it answers alike whether or not readings are stamped."""
     import edge_lstm
     from tests.logs import daily_frame
 
-    return edge_lstm.train(daily_frame(), "temp", hidden=12, updates=200)
+    return edge_lstm.train(daily_frame(), "temp", hidden=12, updates=200, season=0)
 
 
 @pytest.fixture

@@ -5,20 +5,26 @@ from itertools import cycle, islice
 
 import numpy as np
 
-from edge_lstm.data.timeline import Steps
 from edge_lstm.model import Model
 from edge_lstm.quantize.rounding import integer_graph
 from edge_lstm.tasks.anomaly.detection import with_detector
+from edge_lstm.tasks.forecast.network import evidence_of, new_weights
 from firmware_ref.cells import CELLS, NARROW
+from firmware_ref.heads.calendar import Calendar
 from firmware_ref.heads.classifier import Classifier
+from firmware_ref.heads.deviations import Deviations
 from firmware_ref.heads.estimator import Estimator
 from firmware_ref.heads.forecast import Forecast
+from firmware_ref.heads.forecaster import NO_LIMIT, Forecaster
 from firmware_ref.heads.readout import Readout
+from firmware_ref.heads.seasons import Season
 from firmware_ref.ir import ops
 from firmware_ref.ir.graph import GATE, UNIT, Format, Graph, State
 from firmware_ref.layers import Convolution, Dense, Recurrent
 from firmware_ref.network import Network
 from firmware_ref.scaling import Scaling
+from firmware_ref.steps import Steps
+from firmware_ref.told import DAY, WEEK
 from firmware_ref.training_record import TrainingRecord
 
 
@@ -184,7 +190,38 @@ def random_meter(inputs=3, hidden=12, cell="lstm", seed=0):
     return model_of(replace(network, scaling=replace(network.scaling, remainders=True)))
 
 
+def random_forecaster(cell="lstm", *, shared=False, horizon=5, hidden=12):
+    """With a clock, a season that follows it and one that does not, a known input, and limits."""
+    rng, scaling = np.random.default_rng(0), random_model(3).network.scaling
+    targets, known = (2, 0), (1,)
+    head = Forecaster(
+        targets=targets,
+        horizon=horizon,
+        interval=0.9,
+        unit=f32([4, 2, 4]),
+        move_gain=f32([2, 2] if shared else [1, 4]),
+        weights={},
+        levels=(0, 1, 2),
+        known=known,
+        shared=shared,
+        deviations=Deviations(
+            (*targets, *known), (3, 20), f32([90] * 3), np.array([1, 0, 1], bool)
+        ),
+        seasons=(Season(4, (0.25, 0.5), f32(rng.normal(0, 1, (3, 4)))), Season(7, (0.125,))),
+        calendar=Calendar(6 * 3600, (DAY, WEEK), lag=0.25),
+        limits=f32([[17, -NO_LIMIT], [NO_LIMIT, 24]]),
+    )
+    evidence = evidence_of(scaling, head)
+    shapes = new_weights(head, evidence, hidden, rng)
+    head.weights.update({name: f32(rng.normal(0, 0.2, a.shape)) for name, a in shapes.items()})
+    layer = random_layer(rng, cell, evidence.layer_inputs, hidden)
+    model = model_of(Network(scaling, (layer,), head))
+    return model.noting(cadence={"period": 6 * 3600, "fill": True})
+
+
 TASKS = {
+    "clock": random_forecaster,
+    "channels": lambda cell: random_forecaster(cell, shared=True, horizon=16),
     "forecast": lambda cell: random_model(
         3, 20, 2, cell, targets=(2, 0), horizon=3, interval=0.9, season=5, quirks=True
     ),

@@ -10,7 +10,6 @@ import numpy as np
 from edge_lstm.build.assembly import assemble
 from edge_lstm.data import names, sequences
 from edge_lstm.data.log import Log, read_log
-from edge_lstm.data.series import cadence_record
 from edge_lstm.data.split import TEST, VALIDATION, Split
 from edge_lstm.evaluate.comparison import evaluate
 from edge_lstm.model import Model
@@ -39,12 +38,14 @@ def job_of(log: Log, columns: Columns, settings: Settings) -> Job:
     for option in ("horizon", "interval"):
         if option not in task.options and getattr(settings, option) != getattr(Settings, option):
             raise EdgeLstmError(f"--{option} does not apply to the {settings.task} task")
+    if columns.known and "horizon" not in task.options:
+        raise EdgeLstmError(f"--known does not apply to the {settings.task} task")
     if len(log.names) > MAX_INPUTS:
         raise EdgeLstmError(f"{len(log.names)} inputs are past the limit of {MAX_INPUTS}")
     if len(set(log.names)) < len(log.names):
         raise EdgeLstmError(f"a column appears twice among {names.listed(log.names)}")
     job = task.job(log, columns, settings)
-    cadence = cadence_record(job.series.cadence)
+    cadence = asdict(job.series.cadence)
     return replace(
         job,
         record=replace(
@@ -66,6 +67,12 @@ def untrained(job: Job, settings: Settings) -> Network:
 
 def fit_model(job: Job, settings: Settings, observer: Observer | None = None) -> Model:
     """Never reads the test part. A lower `training.validation` marks the better model."""
+    variants = task_named(settings.task).variants(job, settings)
+    models = ((_fit_variant(job, own, observer), 1 + handicap) for own, handicap in variants)
+    return min(models, key=lambda pair: pair[0].training["validation"] * pair[1])[0]
+
+
+def _fit_variant(job: Job, settings: Settings, observer: Observer | None) -> Model:
     task = task_named(settings.task)
     split = task.split(job)
     with repeatable(settings) as rng:

@@ -6,7 +6,7 @@ import hashlib
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,8 +16,7 @@ import numpy as np
 from edge_lstm.build.fitting import job_of, read_job, seen_rows
 from edge_lstm.build.workers import Workers
 from edge_lstm.data.log import Log, newest_first, read_log
-from edge_lstm.data.series import Series, cadence_of, cadence_record
-from edge_lstm.data.timeline import LONG_GAP, Cadence
+from edge_lstm.data.series import Series
 from edge_lstm.evaluate.comparison import evaluate
 from edge_lstm.model import Model
 from edge_lstm.tasks import task_named
@@ -25,7 +24,10 @@ from edge_lstm.tasks.evaluation import Scoring
 from edge_lstm.tasks.job import Columns, Job
 from edge_lstm.training.settings import Settings
 from firmware_ref import EdgeLstmError
+from firmware_ref.cadence import Cadence
 from firmware_ref.file_kinds import check_replaceable
+from firmware_ref.told import WEEK
+from firmware_ref.wall_clock import ELAPSED, NAIVE, local_offsets
 
 _LOGS = (".csv", ".tsv", ".txt", ".dat", ".log", ".gz", ".jsonl", ".parquet", ".xlsx", ".ts")
 Devices = dict[str, Callable[[], Job]]  # each is read only when its turn comes
@@ -159,7 +161,7 @@ def one_for_all(
         report = model.training.results
         if not joint.series.by_sequence:
             series = replace(
-                job.series, cadence=cadence_of(model), markers=model.network.scaling.markers
+                job.series, cadence=model.cadence, markers=model.network.scaling.markers
             )
             job = replace(job, series=series)
             own = model.noting(seen=seen_rows(job, job.split_by_time()))
@@ -182,26 +184,39 @@ def joined(jobs: list[Job], settings: Settings) -> Job:
         return replace(
             first,
             series=series,
-            record=replace(first.record, cadence=cadence_record(series.cadence)),
+            record=replace(first.record, cadence=asdict(series.cadence)),
         )
 
     cadence = sorted((job.series.cadence for job in jobs), key=lambda c: c.period)[len(jobs) // 2]
-    first = replace(first, record=replace(first.record, cadence=cadence_record(cadence)))
-    # The joint log's clock counts periods, and jumps between pieces so that the state is reset.
+    first = replace(first, record=replace(first.record, cadence=asdict(cadence)))
+    # The joint log's clock jumps between pieces, so that the state is reset.
     pieces, sizes, clock = [], [0, 0, 0], 0.0
+    cadence = cadence if cadence.period else Cadence(1.0)
     for part in range(3):
         for job in jobs:
             edges = 0, *settings.boundaries(job.series.rows), job.series.rows
-            piece = job.series.only(slice(edges[part], edges[part + 1]))
-            records, ticks = piece.log.records, np.ones(piece.rows)
-            if records.seconds is not None and cadence.period:
-                ticks = np.diff(records.seconds, prepend=np.nan) / cadence.period
-            seconds = clock + np.cumsum(np.nan_to_num(ticks, nan=1))
-            clock = seconds[-1:].sum() + 2 * LONG_GAP if len(seconds) else clock
-            pieces.append(_with_records(piece, seconds=seconds))
+            if (piece := job.series.only(slice(edges[part], edges[part + 1]))).rows:
+                piece, clock = _moved_beyond(piece, clock, cadence)
+                pieces.append(piece)
             sizes[part] += piece.rows
-    series = replace(Series.joined(pieces), cadence=Cadence(1.0, cadence.fill))
-    return replace(first, series=series, split=tuple(sizes))
+    return replace(
+        first, series=replace(Series.joined(pieces), cadence=cadence), split=tuple(sizes)
+    )
+
+
+def _moved_beyond(piece: Series, clock: float, cadence: Cadence) -> tuple[Series, float]:
+    """By whole weeks, so that its time of day stays. Also gives the time at which it now ends."""
+    records, offset = piece.log.records, NAIVE
+    if piece.cadence.period and records.seconds is not None and records.offsets is not None:
+        to_local = local_offsets(records.seconds, records.offsets, piece.cadence.zone)
+        seconds = records.seconds + np.nan_to_num(to_local)
+        offset = ELAPSED if np.isnan(to_local).all() else NAIVE
+    else:
+        seconds, offset = np.arange(piece.rows) * cadence.period, ELAPSED
+    earliest = clock + 2 * cadence.longest_gap * cadence.period
+    seconds = seconds + np.ceil((earliest - np.nanmin(seconds)) / WEEK) * WEEK
+    moved = _with_records(piece, seconds=seconds, offsets=np.full(piece.rows, offset))
+    return moved, float(np.nanmax(seconds))
 
 
 def _numbered_runs(series: Series, number: int) -> Series:

@@ -6,6 +6,7 @@ import logging
 import os
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
+from datetime import timedelta
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,6 +15,7 @@ from edge_lstm.build import fleet
 from edge_lstm.build.fitting import read_job, trained
 from edge_lstm.build.workers import Workers, open_workers
 from edge_lstm.data.options import ReadOptions
+from edge_lstm.data.spans import seconds_in
 from edge_lstm.evaluate.summaries import warnings_about
 from edge_lstm.model import Model
 from edge_lstm.tasks.job import Columns, Job, Names, as_names
@@ -87,6 +89,8 @@ def train(
     inputs: Names = None,
     *,
     sequence: str | None = None,
+    known: Names = None,
+    every: str | float | timedelta | None = None,
     read: ReadOptions | None = None,
     shared: bool = False,
     group_by: str | None = None,
@@ -98,7 +102,14 @@ def train(
     `data` is a path, a DataFrame or a (time, features) array; for a classifier, also a pair of
     sequences and labels. The held-out scores end up in `model.training.results`.
     """
-    columns = Columns(as_names(target), as_names(inputs), sequence, read or ReadOptions())
+    columns = Columns(
+        as_names(target),
+        as_names(inputs),
+        sequence,
+        read or ReadOptions(),
+        as_names(known),
+        None if every is None else seconds_in(every),
+    )
     training = Training(data, columns, Settings(**settings), group_by, shared)
     if training.has_devices and not shared:
         raise EdgeLstmError(

@@ -29,8 +29,12 @@ def _read_options(
         float | None,
         Option(metavar="NUMBER", help="What the logger writes for no reading; nan for nothing."),
     ] = None,
+    timezone: Annotated[
+        str | None,
+        Option(metavar="ZONE", help="The local time for stamps in UTC, such as Europe/Berlin."),
+    ] = None,
 ) -> ReadOptions:
-    return ReadOptions(time, separator, decimal, day_first, missing)
+    return ReadOptions(time, separator, decimal, day_first, missing, timezone)
 
 
 Reading = Annotated[ReadOptions, Group(_read_options)]

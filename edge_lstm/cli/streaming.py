@@ -44,6 +44,12 @@ def stream(
             help="Feed an input from a field (outer.inner), a topic, or TOPIC#FIELD. Repeatable.",
         ),
     ] = None,
+    known: Annotated[
+        Path | None,
+        Option(
+            metavar="FILE", help="The known inputs' values by time; read again when it changes."
+        ),
+    ] = None,
     state: Annotated[
         Path | None, Option(metavar="FILE", help="Keep the state here across restarts.")
     ] = None,
@@ -69,6 +75,7 @@ def stream(
         save_every=save_every,
         read=read,
         maps=maps or (),
+        known=known,
     )
     opened = loaded.stream(engine, precision=precision)
     if opened.engine == "native":  # other runtimes report what is left uncollected as leaks

@@ -13,7 +13,24 @@ from edge_lstm.cli.options import fraction
 from edge_lstm.cli.reading import Reading
 from edge_lstm.training.settings import Settings
 
-Horizon = Annotated[int, Option(help="Steps ahead to forecast.")]
+Horizon = Annotated[
+    str, Option(metavar="STEPS|SPAN", help="How far ahead to forecast, such as 24 or 6h.")
+]
+Known = Annotated[
+    list[str] | None,
+    Option(metavar="COL", help="An input whose coming values you will have; repeatable."),
+]
+Every = Annotated[
+    str | None,
+    Option(metavar="SPAN", help="Resample to this period, such as 15min. [default: the log's]"),
+]
+ShareChannels = Annotated[
+    bool | None,
+    Option(
+        "--share-channels/--join-channels",
+        help="Whether all targets use the same weights. [default: try both]",
+    ),
+]
 Interval = Annotated[
     float,
     Option(parser=fraction, metavar="SHARE", help="Add bounds that cover this share, such as 0.9."),
@@ -42,7 +59,8 @@ Sequence = Annotated[
 
 def _settings(
     task: Annotated[str, Option(help=o.TASK_CHOICES)] = Settings.task,
-    horizon: Horizon = Settings.horizon,
+    horizon: Horizon = str(Settings.horizon),
+    share_channels: ShareChannels = None,
     interval: Interval = Settings.interval,
     season: Season = None,
     false_alarm_rate: o.FalseAlarmRate = Settings.false_alarm_rate,
@@ -52,7 +70,8 @@ def _settings(
 ) -> Settings:
     return Settings(
         task=task,
-        horizon=horizon,
+        horizon=int(horizon) if horizon.removeprefix("-").isdecimal() else horizon,
+        share_channels=share_channels,
         interval=interval,
         season=season,
         false_alarm_rate=false_alarm_rate,
@@ -69,6 +88,8 @@ def _training(
     target: o.Targets = None,
     inputs: o.Inputs = None,
     sequence: Sequence = None,
+    known: Known = None,
+    every: Every = None,
     *,
     settings: Annotated[Settings, Group(_settings)],
     group_by: GroupBy = None,
@@ -78,9 +99,17 @@ def _training(
     read: Reading,
 ) -> Any:
     from edge_lstm.build.train import Cluster, Training
+    from edge_lstm.data.spans import seconds_in
     from edge_lstm.tasks.job import Columns, as_names
 
-    columns = Columns(as_names(target), as_names(inputs), sequence, read)
+    columns = Columns(
+        as_names(target),
+        as_names(inputs),
+        sequence,
+        read,
+        as_names(known),
+        None if every is None else seconds_in(every),
+    )
     return Training(data, columns, settings, group_by, shared, Cluster(workers, scheduler))
 
 

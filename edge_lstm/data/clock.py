@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -15,18 +16,16 @@ from edge_lstm.data.cells import Kind, kind_of
 from edge_lstm.optional import optional_module
 from firmware_ref import EdgeLstmError
 from firmware_ref.ir.graph import Array
+from firmware_ref.told import DAY
+from firmware_ref.wall_clock import NAIVE, seconds_of
 
-DAY = 86400
 _EPOCH = datetime(1970, 1, 1)
 _DURATION = re.compile(r"(\d+(?=:)|\d\d?)[:.](\d\d)(?:[:.](\d\d)(?:[.,:](\d+))?)?")
 _NUMERIC_DATE = re.compile(r"\s*(\d\d?[-/.]\d\d?[-/.](?:\d\d){1,2})(?!\d)[-,T_ ]*(.*)")
 _DATE_THEN_CLOCK = re.compile(r"(\S+),? +(\d\d?[:.]\d\d.*)")
 _PLAIN_ISO = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:[\d:.]+)?")
+_OFFSET = re.compile(r"(?:Z|UTC|GMT|(?:UTC|GMT)?([-+])(\d\d):?(\d\d)?)\s*$")
 _END_OF_INTERVAL = re.compile(r"/\d{4}-.*")
-
-
-def _seconds(moment: datetime) -> float:
-    return moment.timestamp() if moment.tzinfo else (moment - _EPOCH).total_seconds()
 
 
 @lru_cache(maxsize=1 << 12)
@@ -35,7 +34,7 @@ def _parsed(text: str) -> float:
         return np.nan
     parser = optional_module("dateutil.parser", "reading such dates", "python-dateutil")
     with suppress(ValueError, OverflowError), warnings.catch_warnings(action="ignore"):
-        return _seconds(parser.parse(text, default=_EPOCH))
+        return seconds_of(parser.parse(text, default=_EPOCH))
     return np.nan
 
 
@@ -52,7 +51,7 @@ def _midnight(date: str, order: str) -> float:
     fields = dict(zip(order, map(int, re.split("[-/.]", date)), strict=True))
     year = fields["y"] if fields["y"] > 99 else (fields["y"] + 30) % 100 + 1970
     try:
-        return _seconds(datetime(year, fields["m"], fields["d"]))
+        return seconds_of(datetime(year, fields["m"], fields["d"]))
     except ValueError:
         return np.nan
 
@@ -65,7 +64,7 @@ def _stamp(text: str, order: str) -> float:
     if halves := _DATE_THEN_CLOCK.fullmatch(text):
         return _stamp(halves[1], order) + time_of_day(halves[2])
     with suppress(ValueError):
-        return _seconds(datetime.fromisoformat(text))
+        return seconds_of(datetime.fromisoformat(text))
     return time_of_day(text)
 
 
@@ -75,7 +74,7 @@ def _stamps(texts: Sequence[str], order: str) -> Array:
             elapsed = np.array(texts, "M8[us]") - np.datetime64(_EPOCH)
             return np.asarray(elapsed / np.timedelta64(1, "s"))
     try:
-        return np.array([_seconds(datetime.fromisoformat(text)) for text in texts], np.float64)
+        return np.array([seconds_of(datetime.fromisoformat(text)) for text in texts], np.float64)
     except ValueError:
         return np.array([_stamp(text, order) for text in texts], np.float64)
 
@@ -83,6 +82,22 @@ def _stamps(texts: Sequence[str], order: str) -> Array:
 def stamps(texts: Sequence[str], day_first: bool) -> Array:
     """Seconds since 1970, NaN where unreadable. A time without an offset counts as UTC."""
     return _stamps(texts, "dmy" if day_first else "mdy")
+
+
+def written_offsets(texts: Sequence[Any] | Array) -> Array:
+    """Each stamp's seconds ahead of UTC, or `NAIVE`."""
+    if all(np.isnan(_offset(str(text))) for text in (*texts[:3], *texts[-3:])):
+        return np.full(len(texts), NAIVE)
+    return np.array([_offset(text[text.find(":") :]) for text in map(str, texts)])
+
+
+@lru_cache(maxsize=1 << 12)
+def _offset(text: str) -> float:
+    found = _OFFSET.search(text)
+    if not found or ":" not in text[: found.start()]:  # the end of 2025-03-01 is no offset
+        return NAIVE
+    sign, hours, minutes = found.groups("0")
+    return (-1 if sign == "-" else 1) * (3600.0 * int(hours) + 60 * int(minutes))
 
 
 def _possible(orders: Sequence[str], texts: Sequence[str]) -> list[str]:

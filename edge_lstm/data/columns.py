@@ -36,6 +36,7 @@ class Request:
     keep_stamps: bool = False
     keys: tuple[str, ...] = ()  # those of `texts` that stay as written, so that 1 is not 1.0
     keep: tuple[str, ...] = ()  # with no `columns`: readings, even if they look like counters
+    optional: tuple[str, ...] = ()  # those of `columns` that are missing readings if absent
     from_device: bool = False  # then one unknown word above the numbers is a greeting, not a title
 
     @property
@@ -49,13 +50,16 @@ class Records:
     seconds: Array | None = None
     stamps: Array | None = None  # the time as it was written
     texts: tuple[Array, ...] = ()
+    offsets: Array | None = None  # of the seconds, as in `firmware_ref.wall_clock`
 
     def __len__(self) -> int:
         return len(self.values)
 
     def __getitem__(self, rows: slice | Array) -> Records:
-        seconds, stamps = (None if a is None else a[rows] for a in (self.seconds, self.stamps))
-        return Records(self.values[rows], seconds, stamps, tuple(t[rows] for t in self.texts))
+        times = self.seconds, self.stamps, self.offsets
+        seconds, stamps, offsets = (None if a is None else a[rows] for a in times)
+        texts = tuple(t[rows] for t in self.texts)
+        return Records(self.values[rows], seconds, stamps, texts, offsets)
 
     @staticmethod
     def joined(parts: Sequence[Records]) -> Records:
@@ -70,6 +74,7 @@ class Records:
             join([part.seconds for part in parts], np.array([np.nan])),
             join([part.stamps for part in parts], np.array([""], object)),
             tuple(map(np.concatenate, zip(*(part.texts for part in parts), strict=True))),
+            join([part.offsets for part in parts], np.array([np.nan])),
         )
 
 
@@ -102,10 +107,26 @@ def as_labels(cells: Column) -> Array:
     return np.array([known.get(cell, "") for cell in cells], object)
 
 
+def _absent_columns(layout: Layout, request: Request) -> dict[int, str]:
+    """The optional columns that a table lacks, by their place among those asked for."""
+    optional = {k: name for k, name in enumerate(request.columns) if name in request.optional}
+    if not layout.has_header:
+        return (
+            optional if len(layout.of_kind(Kind.NUMBER, Kind.EMPTY)) < len(request.columns) else {}
+        )
+    titles = layout.names
+    if not all(names.matches(n, titles) for n in request.columns if n not in request.optional):
+        return {}  # it may be in long form
+    return {k: name for k, name in optional.items() if not names.matches(name, titles)}
+
+
 class ColumnReader:
     """`sample` gives the first cells of a column."""
 
     def __init__(self, layout: Layout, sample: Callable[[int], Column], request: Request) -> None:
+        self._absent = _absent_columns(layout, request)
+        present = tuple(name for name in request.columns if name not in self._absent.values())
+        request = replace(request, columns=present)
         self.layout, self.request, self._sample = layout, request, sample
         numeric = [sample(k)[:_GLANCE] for k in layout.of_kind(Kind.NUMBER)]
         texts = chain(*(cells for cells in numeric if not isinstance(cells, np.ndarray)))
@@ -141,7 +162,10 @@ class ColumnReader:
 
     @property
     def names(self) -> tuple[str, ...]:
-        return tuple(self.layout.names[k] for k in self.values)
+        titles = [self.layout.names[k] for k in self.values]
+        for position, name in self._absent.items():
+            titles.insert(position, name)
+        return tuple(titles)
 
     def unused(self, *kinds: Kind) -> list[str]:
         return [self.layout.names[k] for k in self._spare(*kinds) if k not in self.values]
@@ -247,6 +271,8 @@ class ColumnReader:
             raise EdgeLstmError(f"no column holds readings: {names.listed(self.layout.names)}")
         faults: dict[int, str] = {}
         values = np.stack([self._numbers_in(k, column(k), faults) for k in self.values], axis=1)
+        for position in self._absent:
+            values = np.insert(values, position, np.nan, axis=1)
         if (missing := self.request.options.missing) is not None:
             values[is_marker(values, np.array([missing], np.float32))] = np.nan
         texts = [
@@ -265,7 +291,8 @@ class ColumnReader:
             seconds, written, unreadable = self.clock.read(column)
             faults |= {k: f"{written[k][:40]!r} is not a time" for k in unreadable}
             stamps = np.array(written, object) if self.request.keep_stamps else None
-            records = replace(records, seconds=seconds, stamps=stamps)
+            offsets = self.clock.offsets(seconds, written)
+            records = replace(records, seconds=seconds, stamps=stamps, offsets=offsets)
         if self._device is not None:
             self._check_devices(column(self._device), texts, faults)
         return records, faults

@@ -9,6 +9,7 @@ import numpy as np
 
 from edge_lstm.data import names
 from edge_lstm.data.columns import ColumnReader, Records
+from edge_lstm.data.spacing import is_regular
 from firmware_ref import EdgeLstmError
 from firmware_ref.ir.graph import Array
 
@@ -39,6 +40,8 @@ def pivoted(records: Records, columns: ColumnReader) -> tuple[tuple[str, ...], R
         rows = sensor == name
         latest = np.searchsorted(seconds[rows], seconds[sensor == chosen[0]], side="right") - 1
         fresh = np.diff(latest, prepend=-1) > 0
+        if not is_regular(np.diff(seconds[rows])):  # it reports changes, so its last value stands
+            fresh = latest >= 0
         values[:, column] = np.where(fresh, records.values[rows, 0][latest], np.nan)
     return chosen, replace(lead, values=values), silent
 

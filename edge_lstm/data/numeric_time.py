@@ -7,8 +7,10 @@ import re
 import numpy as np
 
 from edge_lstm.data import names
-from edge_lstm.data.clock import DAY, DayCounter
+from edge_lstm.data.clock import DayCounter
 from firmware_ref.ir.graph import Array
+from firmware_ref.told import DAY
+from firmware_ref.wall_clock import EARLIEST_EPOCH, ELAPSED, NAIVE
 
 UNITS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0, "min": 60.0, "h": 3600.0, "d": float(DAY)}
 _SPELLINGS = {
@@ -20,9 +22,14 @@ _SPELLINGS = {
     "h": "h|hrs?|hours?",
     "d": "days",
 }
-_EPOCH_RANGE = 8e8, 4.1e9  # seconds: 1995 to 2100
+_EPOCH_RANGE = EARLIEST_EPOCH, 4.1e9  # seconds: 1995 to 2100
 _SERIAL_EPOCH = 25569  # a spreadsheet's number for 1 January 1970
 _SERIAL_RANGE = 32874, 55153  # 1990 to 2050
+
+
+def unit_named(*words: str) -> str | None:
+    named = (u for u, ways in _SPELLINGS.items() if any(re.fullmatch(ways, w) for w in words))
+    return next(named, None)
 
 
 def calendar_seconds(year: Array | int, month: Array | int, day: Array | int) -> Array:
@@ -78,8 +85,7 @@ class CountReader:
 
     def __init__(self, title: str, unit: str | None = None, trained_in: str | None = None) -> None:
         words = re.findall(r"[^\W_]+", names.folded(title))
-        named = (u for u, ways in _SPELLINGS.items() if any(re.fullmatch(ways, w) for w in words))
-        found = next(named, None)
+        found = unit_named(*words)
         # A model's period is in the unit that it was trained in. Every release has read "ms".
         self._title, self.unit = title, unit or (found if found == "ms" else trained_in or found)
         self._may_be_epoch = unit is None
@@ -106,6 +112,12 @@ class CountReader:
         if counts.any():
             seconds[counts] = self._counted(numbers[counts])
         return seconds
+
+    def offsets(self, seconds: Array) -> Array:
+        """Of what `read` gave. Digits and serial dates are local time, and an epoch is UTC."""
+        if self._date_digits or self._time_digits or self._serial_decimals is not None:
+            return np.full(len(seconds), NAIVE)
+        return np.where(seconds > EARLIEST_EPOCH, 0.0, ELAPSED)
 
     def _counted(self, numbers: Array) -> Array:
         if not self.unit:

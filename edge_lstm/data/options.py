@@ -12,4 +12,5 @@ class ReadOptions:
     decimal: str | None = None
     day_first: bool | None = None
     missing: float | None = None  # the number that the logger writes for "no reading"
+    timezone: str | None = None  # where the readings are taken, if their stamps are in UTC
     count_unit: str | None = None  # of elapsed time, as a model was trained; its file sets this

@@ -15,18 +15,20 @@ from edge_lstm.data.columns import Records, Request
 from edge_lstm.data.log import Log, read_log
 from edge_lstm.data.markers import find_markers, pooled_markers, without_markers
 from edge_lstm.data.options import ReadOptions
-from edge_lstm.data.timeline import Cadence, Steps, Timeline, describe
+from edge_lstm.data.spacing import cadence_of_log, describe
 from firmware_ref import Model
+from firmware_ref.cadence import Cadence
 from firmware_ref.ir.graph import Array
-from firmware_ref.training_record import StoredCadence
+from firmware_ref.readings import coming_horizon
+from firmware_ref.steps import Steps, looking_ahead
+from firmware_ref.timeline import Laid, Timeline
+from firmware_ref.wall_clock import zone_named
 
 
-def cadence_of(model: Model) -> Cadence:
-    return Cadence(**model.training.cadence)
-
-
-def cadence_record(cadence: Cadence) -> StoredCadence:
-    return StoredCadence(period=cadence.period, fill=cadence.fill)
+def cadence_for(model: Model, options: ReadOptions) -> Cadence:
+    if options.timezone:
+        zone_named(options.timezone)
+    return replace(model.cadence, zone=options.timezone or model.cadence.zone)
 
 
 def options_for(model: Model, options: ReadOptions) -> ReadOptions:
@@ -44,13 +46,23 @@ class Series:
     by_sequence: bool = False
     targets: Log | None = None  # columns that are to be predicted but are no inputs, row by row
     target_markers: Array | None = None
+    known: tuple[int, ...] = ()  # the inputs that are read ahead
+    horizon: int = 1  # and by how many steps
 
     @classmethod
-    def for_training(cls, log: Log, options: ReadOptions) -> Series:
+    def for_training(cls, log: Log, options: ReadOptions, every: float | None = None) -> Series:
         markers = find_markers(log.records.values)
         if options.missing is not None:
             markers = np.full_like(markers[:, :1], options.missing)
-        return cls(log, Cadence.of(log.records), markers)
+        return cls(log, cadence_of_log(log.records, every, options.timezone), markers)
+
+    @classmethod
+    def of_log(cls, model: Model, log: Log, options: ReadOptions) -> Series:
+        series = cls(log, cadence_for(model, options), model.network.scaling.markers)
+        known = model.network.output.known_inputs
+        return (
+            replace(series, known=known, horizon=coming_horizon(model.graph())) if known else series
+        )
 
     @classmethod
     def for_model(
@@ -61,8 +73,9 @@ class Series:
         texts: tuple[Any, ...] = (),
         targets: tuple[str, ...] = (),
     ) -> Series:
-        log = read_log(data, Request((*model.inputs, *targets), texts, options_for(model, options)))
-        series = cls(log, cadence_of(model), model.network.scaling.markers)
+        columns, known = (*model.inputs, *targets), model.graph().signature.known
+        log = read_log(data, Request(columns, texts, options_for(model, options), optional=known))
+        series = cls.of_log(model, log, options)
         if not targets:
             return series
         own = np.arange(len(log.names)) >= len(model.inputs)
@@ -127,13 +140,30 @@ class Series:
         return len(self.log.records)
 
     @cached_property
+    def _laid(self) -> Laid:
+        records = self.log.records
+        return Timeline(self.cadence, self.markers).lay(
+            records.values, records.seconds, records.offsets
+        )
+
+    @cached_property
     def steps(self) -> Steps:
-        return Timeline(self.cadence, self.by_sequence).steps(self.log.records)
+        if self.by_sequence:
+            return steps_of_sequences(self.log.records)
+        steps, known = self._laid.steps, list(self.known)
+        if not known:
+            return steps
+        columns = without_markers(steps.readings[:, known], self.markers[known]).astype(np.float32)
+        # What follows a reset is from another time.
+        parts = [looking_ahead(columns[part], self.horizon) for part in steps.segments()]
+        return replace(steps, coming=np.concatenate(parts) if parts[1:] else parts[0])
 
     @cached_property
     def truth(self) -> Array:
         """(steps, inputs), NaN wherever nothing was measured."""
-        return without_markers(self.steps.readings, self.markers)
+        truth = without_markers(self.steps.readings, self.markers)
+        truth[self._laid.guessed] = np.nan
+        return truth
 
     @cached_property
     def target_truth(self) -> Array:
@@ -154,14 +184,16 @@ class Series:
     def step_of(self, row: int) -> int:
         return int(self.steps.of_row[row]) if row < self.rows else len(self.steps)
 
-    def future(self, steps: Array, targets: tuple[int, ...], horizon: int, end: int) -> Array:
-        """What followed each of `steps`: (..., targets * horizon), NaN past `end` or a reset."""
-        ahead = steps[..., None] + np.arange(1, horizon + 1)
-        clipped = np.minimum(ahead, end - 1)
-        same = self.segment_of_step[clipped] == self.segment_of_step[steps][..., None]
-        truth = self.truth[clipped[..., None], np.array(targets)]
-        truth[~(same & (ahead < end))] = np.nan
-        return np.asarray(truth.swapaxes(-1, -2).reshape(*steps.shape, -1))
+    def future(self, steps: Array, targets: Sequence[int] | Array, horizon: int, end: int) -> Array:
+        """What followed each of `steps`: (..., targets * horizon), NaN past `end` or a reset.
+
+        `targets` may have a row for each position on the last axis of `steps`.
+        """
+        ahead = steps[..., None, None] + np.arange(1, horizon + 1)
+        ends = np.append(self.steps.resets, end)[self.segment_of_step[steps]]
+        truth = self.truth[np.minimum(ahead, end - 1), np.asarray(targets)[..., None]]
+        truth = np.where(ahead < np.minimum(ends, end)[..., None, None], truth, np.nan)
+        return truth.reshape(*steps.shape, -1)
 
     def fingerprint(self, rows: int) -> str:
         """Recognises the same readings again, however the file was saved."""
@@ -171,7 +203,9 @@ class Series:
     def summary(self) -> list[str]:
         lines = [f"{self.rows:,} rows of {', '.join(self.log.names)}", *self.log.notes]
         runs = f"{len(self.steps.resets):,} sequences"
-        lines.append(runs if self.by_sequence else describe(self.cadence, self.steps))
+        lines.append(
+            runs if self.by_sequence else describe(self.cadence, self.steps, self._laid.guessed)
+        )
         values = self.log.records.values
         absent = np.isnan(without_markers(values, self.markers)).sum(axis=0)
         for name, count, markers in zip(self.log.names, absent, self.markers, strict=True):
@@ -186,6 +220,12 @@ class Series:
                 for name, n in zip(self.targets.names, known, strict=True)
             ]
         return lines
+
+
+def steps_of_sequences(records: Records, current: str | None = None) -> Steps:
+    """The records' last text is an id, and each new one starts afresh."""
+    ids = np.concatenate([np.array([current]), records.texts[-1]])
+    return replace(Steps.of(records.values), resets=np.flatnonzero(ids[1:] != ids[:-1]))
 
 
 def _columns(log: Log, which: Array) -> Log:

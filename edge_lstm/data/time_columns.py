@@ -10,7 +10,7 @@ import numpy as np
 
 from edge_lstm.data import names
 from edge_lstm.data.cells import Column, Kind, NumberReader, kind_of, pattern_of
-from edge_lstm.data.clock import StampReader, time_of_day
+from edge_lstm.data.clock import StampReader, time_of_day, written_offsets
 from edge_lstm.data.layout import Layout
 from edge_lstm.data.numeric_time import (
     UNITS,
@@ -22,6 +22,7 @@ from edge_lstm.data.numeric_time import (
 )
 from edge_lstm.data.options import ReadOptions
 from firmware_ref.ir.graph import Array
+from firmware_ref.wall_clock import NAIVE, dated
 
 
 class Part(Enum):
@@ -204,6 +205,20 @@ class TimeColumns:
             if part in cells:
                 seconds = seconds + length * self._read(part, cells[part])
         return seconds, written, self._unreadable(seconds, written)
+
+    def offsets(self, seconds: Array, written: Column) -> Array:
+        """Of the times that `read` has just given."""
+        kind = self._layout.kinds[self.parts[Part.STAMP]] if Part.STAMP in self.parts else None
+        if kind is None or (kind is Kind.NUMBER and len(self.parts) > 1):
+            return np.full(len(seconds), NAIVE)
+        if kind is Kind.NUMBER:
+            return self.counts.offsets(seconds)
+        offsets = written_offsets(written)
+        if kind in (Kind.DATE, Kind.CLOCK):
+            return dated(seconds, offsets) if kind is Kind.DATE else offsets
+        kinds = np.array([kind_of(pattern_of(cell)) for cell in written], object)
+        offsets = np.where(kinds == Kind.DATE, dated(seconds, offsets), offsets)
+        return np.where(kinds == Kind.NUMBER, self.counts.offsets(seconds), offsets)
 
     def _unreadable(self, seconds: Array, written: Column) -> list[int]:
         excused = [Kind.EMPTY]

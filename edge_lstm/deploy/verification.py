@@ -12,8 +12,7 @@ from typing import Any
 import numpy as np
 
 from edge_lstm.data.options import ReadOptions
-from edge_lstm.data.series import Series, cadence_of
-from edge_lstm.data.timeline import LONG_GAP
+from edge_lstm.data.series import Series
 from edge_lstm.engines import ENGINES, open_stream
 from edge_lstm.engines.native import NativeStream
 from edge_lstm.evaluate import synthetic
@@ -104,13 +103,14 @@ class Reference:
 def c_source(
     model: Model, name: str, precision: str, board: Board | None = None, *, portable: bool = False
 ) -> Source:
-    cadence = cadence_of(model)
+    cadence = model.cadence
     sampling = Sampling(
         period=float(cadence.period),
-        warm_up=model.training.warm_up,
+        warm_up=model.graph().signature.untimed_warm_up,
+        timed_warm_up=model.training.warm_up,
         # With no clock, only the caller can say that a row is missing.
         fills_gaps=cadence.fill or not cadence.period,
-        reset_after=LONG_GAP,
+        reset_after=int(cadence.longest_gap),
     )
     instruction_sets = board.core.instruction_sets if board else WORKSTATION
     return generate(

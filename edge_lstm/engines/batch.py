@@ -17,7 +17,7 @@ from edge_lstm.engines.native import Kernel
 from edge_lstm.optional import needing
 from firmware_ref import EdgeLstmError, Stream
 from firmware_ref.ir.graph import Array, Graph
-from firmware_ref.readings import as_array
+from firmware_ref.readings import as_array, coming_after_one
 from firmware_ref.remainders import (
     REMAINDER,
     RESULT_REMAINDER,
@@ -26,6 +26,8 @@ from firmware_ref.remainders import (
     run_in_parts,
 )
 from firmware_ref.stream import Copyable
+from firmware_ref.told import told_states
+from firmware_ref.wall_clock import local_offsets, stamps_of
 
 _STEPS_WORTH_A_THREAD = 256
 
@@ -58,16 +60,47 @@ class Streams(Copyable):
             raise EdgeLstmError(f"cannot pick among {self.count} streams: {error}") from error
         self._reset(positions)
 
-    def step(self, readings: ArrayLike | Mapping[str, ArrayLike]) -> Array:
-        """(streams, inputs) to (streams, outputs). A DataFrame or dict goes by name."""
-        return self._advance(self._checked(readings, "(streams, inputs)", 2)[:, None])[:, 0]
+    def step(
+        self,
+        readings: ArrayLike | Mapping[str, ArrayLike],
+        *,
+        time: Any = None,
+        known: Mapping[str, ArrayLike] | None = None,
+    ) -> Array:
+        """(streams, inputs) to (streams, outputs). A DataFrame or dict goes by name.
+
+        It is always one step. `time` sets the clock, and `known` is as for one stream; each is for
+        all streams, or has a row for each.
+        """
+        rows = self._checked(readings, "(streams, inputs)", 2)
+        if time is not None or known is not None:
+            self._tell(time, known)
+        return self._advance(rows[:, None])[:, 0]
+
+    def _tell(self, time: Any, known: Mapping[str, ArrayLike] | None) -> None:
+        clock = coming = None
+        if time is not None:
+            seconds, offsets = stamps_of(time)
+            clock = seconds + local_offsets(seconds, offsets, self.graph.signature.cadence.zone)
+        rows = {name: np.atleast_2d(values) for name, values in (known or {}).items()}
+        if {*map(len, rows.values()), 1 if clock is None else len(clock)} - {1, self.count}:
+            raise EdgeLstmError(f"`time` and `known` are for all {self.count} streams, or for each")
+        if rows:
+            each = range(max(map(len, rows.values())))
+            own = ({name: r[k % len(r)] for name, r in rows.items()} for k in each)
+            coming = np.array([coming_after_one(one, self.graph) for one in own])
+        told, members = told_states(clock, coming), self.__getstate__()
+        for state, member in zip(self.graph.states, members, strict=True):
+            if (given := told.get(state.name)) is not None:
+                member[:, 0] = np.where(np.isnan(given[:, :1]), member[:, 0], given)
+        self.__setstate__(members)
 
     def run(self, readings: ArrayLike | Mapping[str, ArrayLike]) -> Array:
         """(streams, time, inputs) to (streams, time, outputs)."""
         return self._advance(self._checked(readings, "(streams, time, inputs)", 3))
 
     def _checked(self, readings: Any, axes: str, dimensions: int) -> Array:
-        array = as_array(readings, self.graph.signature.inputs, self.reading_type)
+        array = as_array(readings, self.graph.signature, self.reading_type)
         width = self.graph.readings.size
         array = array[..., None] if array.ndim == dimensions - 1 and width == 1 else array
         if array.ndim != dimensions or (len(array), array.shape[-1]) != (self.count, width):

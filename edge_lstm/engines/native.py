@@ -18,6 +18,8 @@ from edge_lstm_export.c.isa import InstructionSet, instruction_set
 from firmware_ref import EdgeLstmError, Stream
 from firmware_ref.ir.graph import Array, Graph
 from firmware_ref.remainders import reading_type, result_type
+from firmware_ref.told import Told, told_in
+from firmware_ref.track import Track
 
 _POINTER, _SIZE, _OBJECT = ctypes.c_void_p, ctypes.c_size_t, ctypes.py_object
 
@@ -38,7 +40,9 @@ def kernel_files(
 
     source = generate(graph, "model", instruction_sets, many_streams=many_streams)
     glue = templates().from_string((Path(__file__).parent / "python_glue.c.jinja").read_text())
-    return source.files | {"glue.c": glue.render(graph=graph, source=source)}
+    return source.files | {
+        "glue.c": glue.render(graph=graph, source=source, told_states=told_in(graph))
+    }
 
 
 def _build(
@@ -86,6 +90,9 @@ class Kernel:
         self._replay = replay(("replay", library))
         if reading_type(graph) is np.float64:
             self._replay_doubles = replay(("replay_doubles", library))
+        if told_in(graph):
+            told = ctypes.CFUNCTYPE(None, *[_POINTER] * 3, _SIZE, _POINTER, ctypes.c_int)
+            self._replay_told = told(("replay_told", library))
         self.bind_step = ctypes.PYFUNCTYPE(_OBJECT, _OBJECT)(("bind_step", library))
         layout = (_SIZE * (1 + 3 * len(graph.states))).in_dll(library, "layout")
         self.state_bytes = int(layout[0])
@@ -101,6 +108,14 @@ class Kernel:
         call = self._replay if readings.dtype == np.float32 else self._replay_doubles
         streams, steps, _ = readings.shape
         call(memory.ctypes.data, readings.ctypes.data, results.ctypes.data, steps, streams)
+
+    def replay_told(self, memory: Array, readings: Array, told: Sequence[Array | None]) -> Array:
+        """One stream. `told` is contiguous, and in the order of `told_in`."""
+        results = self.results_for(readings)
+        pointers = (_POINTER * len(told))(*(None if t is None else t.ctypes.data for t in told))
+        ends = (array.ctypes.data for array in (memory, readings, results))
+        self._replay_told(*ends, len(readings), pointers, readings.dtype != np.float32)
+        return results
 
     def new_memory(self, streams: int = 1) -> Array:
         """Zeroed state structs, one to a row, starting on a cache line."""
@@ -127,7 +142,6 @@ class NativeStream(Stream):
         self.kernel = Kernel(graph, isa, generated)
         self._memory = self.kernel.new_memory()
         self._members = [member[0] for member in self.kernel.members(self._memory)]
-        super().__init__(graph)
         # A Python frame alone would cost more than the model's step, so `step` is a C function.
         context: tuple[Any, ...] = (
             self._memory.ctypes.data,
@@ -136,7 +150,15 @@ class NativeStream(Stream):
             *(np.ndarray, np.dtype(np.float32), np.dtype(np.float64)),
             *(float, int, np.float32, np.float64, list, tuple),
         )
-        self.step = self.kernel.bind_step(context)  # type: ignore[method-assign]
+        self._untimed_step = self.kernel.bind_step(context)
+        super().__init__(graph)
+
+    def _keep_track(self, track: Track | None) -> None:
+        self._track = track
+        self.step = super().step if track else self._untimed_step  # type: ignore[method-assign]
+
+    def _advance_told(self, readings: Array, told: Told) -> Array:
+        return self.kernel.replay_told(self._memory, readings, [*map(told.get, self._told_states)])
 
     def _advance(self, readings: Array) -> Array:
         results = self.kernel.results_for(readings)

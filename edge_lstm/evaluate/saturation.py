@@ -7,12 +7,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from edge_lstm.data.markers import without_markers
-from edge_lstm.data.timeline import Steps
 from edge_lstm.quantize.calibration import affordable_steps, observe
 from firmware_ref import Model
 from firmware_ref.ir.graph import Array, Graph, Value
 from firmware_ref.ir.op import Op
 from firmware_ref.scaling import Scaling
+from firmware_ref.steps import Steps
 from firmware_ref.tracing import FEATURE
 
 _MOST_WATCHED = 2048  # steps, for the values inside

@@ -8,6 +8,7 @@ from typing import Any
 from edge_lstm.tasks import task_named
 from firmware_ref import Model
 
+_NO_BETTER = 0.99
 _TITLES = {
     "rmse": "RMSE",
     "mae": "MAE",
@@ -78,6 +79,21 @@ def over_budget(model: Model) -> str | None:
     )
 
 
+def learnt_nothing(model: Model) -> str | None:
+    if (model.training.over_last or 0) < _NO_BETTER:
+        return None
+    return 'the model learnt nothing: on the validation part it is no better than "same as last"'
+
+
 def warnings_about(model: Model) -> list[str]:
     results = model.training.results
-    return list(filter(None, [over_budget(model), *(shortcomings(results) if results else ())]))
+    return list(
+        filter(
+            None,
+            [
+                over_budget(model),
+                learnt_nothing(model),
+                *(shortcomings(results) if results else ()),
+            ],
+        )
+    )

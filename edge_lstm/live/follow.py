@@ -132,7 +132,7 @@ class Follower:
 
 
 class FollowedSource(Source):
-    endless = can_pause = True
+    endless = can_pause = is_live = True
 
     def __init__(self, path: Path, parser: LineParser, tally: Tally) -> None:
         self._follower, self._parser = Follower(path, tally), parser

@@ -8,6 +8,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from edge_lstm.live.forecast_times import times_ahead
+from edge_lstm.live.sensors import Answers
 from edge_lstm.tasks import streaming_for
 from edge_lstm.tasks.streaming import Slot
 from firmware_ref import EdgeLstmError, Model
@@ -41,6 +43,8 @@ class Formatter:
         self._text: Callable[[str], str] = _json_text if self._json else csv_text
         self._needs_header, self._has_time = not self._json, False
         self._slots: list[Slot] = []
+        steps_ahead = streaming_for(model.task).steps_ahead(model)
+        self._ahead, self._has_ticks = model.cadence.period * np.arange(1, steps_ahead + 1), False
         line = streaming_for(model.task).line(model)
         self._shape = json.loads(json.dumps(line, default=self._placeholder))
         labels = model.outputs
@@ -58,9 +62,26 @@ class Formatter:
             return list(np.array([*map(self._text, slot.choices)], object)[outputs.astype(int)])
         return _numbers(outputs)
 
-    def lines(
-        self, results: Array, stamps: Array | None, keys: Array | None, warming: Array
-    ) -> list[str]:
+    def _times(self, answers: Answers) -> dict[str, list[str]]:
+        """In JSON, each time that is forecast; in CSV, the first and the last."""
+        if self._json or self._needs_header:
+            self._has_ticks = len(self._ahead) > 0 and not np.isnan(answers.ticks).all()
+        if not self._has_ticks:
+            return {}
+        if not self._json:
+            ends = times_ahead(answers.ticks, answers.offsets, self._ahead[[0, -1]], quote="")
+            return dict(zip(("first_time", "last_time"), ends.T.tolist(), strict=True))
+        rows = times_ahead(answers.ticks, answers.offsets, self._ahead, quote='"').tolist()
+        return {"times": [f"[{', '.join(row)}]" if row[0] else "null" for row in rows]}
+
+    def lines(self, answers: Answers) -> list[str]:
+        results, stamps, keys, warming = (
+            answers.results,
+            answers.stamps,
+            answers.keys,
+            answers.warming,
+        )
+        times = self._times(answers)
         front: dict[str, list[str]] = {}
         if self._json or self._needs_header:  # under a CSV header, the columns stay as they are
             self._has_time = stamps is not None and len(stamps) > 0
@@ -73,9 +94,15 @@ class Formatter:
             front[self._key if self._key not in (*front, *self._shape) else "key"] = list(
                 map(self._text, keys)
             )
-        columns = [*front.values(), *(self._column(slot, results) for slot in self._slots)]
+        columns = [
+            *front.values(),
+            *(self._column(slot, results) for slot in self._slots),
+            *times.values(),
+        ]
         if self._json:
-            shape = json.dumps(dict.fromkeys(front, _SLOT) | self._shape).replace("%", "%%")
+            shape = json.dumps(
+                dict.fromkeys(front, _SLOT) | self._shape | dict.fromkeys(times, _SLOT)
+            ).replace("%", "%%")
             template = shape.replace(json.dumps(_SLOT), "%s")[:-1] + "%s}"
             ends = np.where(warming, ', "warm_up": true', "").tolist()
             return [template % row for row in zip(*columns, ends, strict=True)]
@@ -83,6 +110,6 @@ class Formatter:
             map(",".join, zip(*columns, np.where(warming, "true", "false").tolist(), strict=True))
         )
         if self._needs_header and lines:
-            lines.insert(0, ",".join(map(csv_text, [*front, *self._titles, "warm_up"])))
+            lines.insert(0, ",".join(map(csv_text, [*front, *self._titles, *times, "warm_up"])))
             self._needs_header = False
         return lines

@@ -23,6 +23,8 @@ from firmware_ref.ir.graph import Array
 class Readings:
     records: Records  # if they have a text column, it holds sequence ids
     keys: Array | None = None
+    arrived: float | None = None  # seconds since 1970, on a live feed
+    coming: Array | None = None  # (rows, known inputs, horizon), in a finished file
 
     @classmethod
     def of(cls, records: Records, *, keyed: bool) -> Readings:
@@ -32,13 +34,20 @@ class Readings:
         return cls(replace(records, texts=records.texts[1:]), records.texts[0])
 
     def __getitem__(self, rows: slice | Array) -> Readings:
-        return Readings(self.records[rows], None if self.keys is None else self.keys[rows])
+        keys, coming = (None if a is None else a[rows] for a in (self.keys, self.coming))
+        return Readings(self.records[rows], keys, self.arrived, coming)
 
     def to_json(self) -> dict[str, Any]:
         records = self.records
-        arrays = {"seconds": records.seconds, "stamps": records.stamps, "keys": self.keys}
+        arrays = {
+            "seconds": records.seconds,
+            "stamps": records.stamps,
+            "offsets": records.offsets,
+            "keys": self.keys,
+        }
         return {
             "values": records.values.tolist(),
+            "arrived": self.arrived,
             "texts": [text.tolist() for text in records.texts],
             **{name: array.tolist() for name, array in arrays.items() if array is not None},
         }
@@ -53,8 +62,9 @@ class Readings:
             seconds=array("seconds", float),
             stamps=array("stamps", object),
             texts=tuple(np.array(text, object) for text in item["texts"]),
+            offsets=array("offsets", float),
         )
-        return cls(records, array("keys", object))
+        return cls(records, array("keys", object), item.get("arrived"))
 
 
 def merged(parts: Iterable[Readings]) -> list[Readings]:
@@ -66,6 +76,14 @@ def merged(parts: Iterable[Readings]) -> list[Readings]:
         records = Records.joined([part.records for part in alike])
         joined.append(Readings(records, np.concatenate(keys) if keys else None))
     return joined
+
+
+def rows_by_key(readings: Readings) -> dict[str, Any]:
+    if (keys := readings.keys) is None:
+        return {"": slice(None)}
+    order = np.argsort(keys, kind="stable")
+    groups = np.split(order, np.flatnonzero(keys[order][1:] != keys[order][:-1]) + 1)
+    return {keys[rows[0]]: rows for rows in groups}
 
 
 def input_map(inputs: Sequence[str], entries: Iterable[str]) -> dict[str, str]:
@@ -92,7 +110,9 @@ def request_for(
         texts.append(sequence)
     columns = tuple(targets.get(name, name) for name in model.inputs)
     keys = (key,) if key else ()
-    return Request(columns, tuple(texts), options_for(model, options), keep_stamps=True, keys=keys)
+    known = tuple(columns[position] for position in model.network.output.known_inputs)
+    options = options_for(model, options)
+    return Request(columns, tuple(texts), options, keep_stamps=True, keys=keys, optional=known)
 
 
 class LineParser:

@@ -17,6 +17,7 @@ from edge_lstm.live.formats import Formatter
 from edge_lstm.live.outputs import Output, StandardOutput
 from edge_lstm.live.ports import piped_lines, serial_lines
 from edge_lstm.live.readings import LineParser, input_map, request_for
+from edge_lstm.live.schedule import Schedule
 from edge_lstm.live.sensors import Sensors
 from edge_lstm.live.session import Session
 from edge_lstm.live.signals import Interrupted, StopSignals
@@ -40,6 +41,7 @@ class Service:
     save_every: float = 300.0  # seconds; rare enough to spare an SD card
     read: ReadOptions = field(default_factory=ReadOptions)
     maps: Sequence[str] = ()  # each INPUT=FIELD_OR_TOPIC
+    known: Path | None = None  # a schedule of the known inputs
 
 
 def serve(model: Model, stream: Stream, service: Service) -> None:
@@ -48,9 +50,12 @@ def serve(model: Model, stream: Stream, service: Service) -> None:
     with ExitStack() as stack:
         source = _source(model, service, signals, tally)
         state = stack.enter_context(closing(StateFile(service.state))) if service.state else None
+        schedule = Schedule(service.known, model, service.read) if service.known else None
         session = Session(
             source=source,
-            sensors=Sensors(model, stream, tally, count_gaps=source.endless),
+            sensors=Sensors(
+                model, stream, tally, service.read, schedule=schedule, count_gaps=source.endless
+            ),
             formatter=Formatter(model, service.style, source.key or service.key),
             state=state,
             output=_output(service.output, signals, stack, lossless=source.can_pause),
@@ -120,9 +125,9 @@ def _source(model: Model, service: Service, signals: StopSignals, tally: Tally) 
         from edge_lstm.live.follow import FollowedSource
 
         return FollowedSource(path, parser, tally)
-    if path.is_file() and needs_reading_whole(path, request):
-        return sources.WholeFileSource(path, request, keyed=keyed)
-    return sources.LineSource(file_lines(path), parser)
+    if path.is_file() and (request.optional or needs_reading_whole(path, request)):
+        return sources.WholeFileSource(path, request, model, keyed=keyed)
+    return sources.LineSource(file_lines(path), parser, is_live=False)
 
 
 def _output(name: str, signals: StopSignals, stack: ExitStack, *, lossless: bool) -> Output:

@@ -8,7 +8,9 @@ as of the end of one batch.
 from __future__ import annotations
 
 import logging
-import time
+from dataclasses import replace
+from time import monotonic
+from time import time as now
 from typing import Any
 
 from edge_lstm.live.formats import Formatter
@@ -63,10 +65,12 @@ class Session:
                 for part in entry.get("readings", ()):
                     answers = self.sensors.advance(Readings.from_json(part), replaying=True)
                     if number > delivered:
-                        owed += self.formatter.lines(*answers)
+                        owed += self.formatter.lines(answers)
         return owed
 
     def take(self, batch: list[Readings]) -> None:
+        if self.source.is_live:
+            batch = [replace(part, arrived=now()) for part in batch]
         changes = self.source.bookmark_changes()
         if batch or changes:
             self._unsaved = True
@@ -74,10 +78,10 @@ class Session:
                 self.state.append({"readings": [p.to_json() for p in batch], "bookmark": changes})
                 self._owes_results |= bool(batch)
         answers = map(self.sensors.advance, batch)
-        self.output.write([line for part in answers for line in self.formatter.lines(*part)])
+        self.output.write([line for part in answers for line in self.formatter.lines(part)])
         self._settle()
         if self.state and self._unsaved:
-            due = time.monotonic() - self._saved_at >= self.save_every
+            due = monotonic() - self._saved_at >= self.save_every
             if batch and self.source.can_pause and not self._has_read:
                 due = self._has_read = True  # only now does a bookmark say which file is the log
             try:
@@ -98,7 +102,7 @@ class Session:
 
     def _save(self, undelivered: list[str]) -> None:
         if self.state:
-            self._saved_at = time.monotonic()
+            self._saved_at = monotonic()
             header, arrays = self.sensors.snapshot()
             self._bookmark |= self.source.bookmark()
             header |= {"bookmark": self._bookmark, "undelivered": undelivered}

@@ -107,7 +107,7 @@ class _Session(Connection):
 class Subscriber(Source):
     """With `durable`, the session stays with the broker for the next process."""
 
-    endless = can_pause = needs_journal = True
+    endless = can_pause = is_live = needs_journal = True
 
     def __init__(
         self, address: Address, reader: TopicReader, tally: Tally, *, durable: bool

@@ -11,7 +11,6 @@ import numpy as np
 
 from edge_lstm.data import names
 from edge_lstm.data.columns import Request
-from edge_lstm.data.series import cadence_of
 from edge_lstm.live.readings import LineParser, Readings
 from edge_lstm.live.sensors import MAX_KEYS
 from edge_lstm.live.tally import Tally
@@ -99,7 +98,7 @@ class TopicReader:
         key: str | None,
     ) -> None:
         self._request, self._tally = request, tally
-        self._has_clock = cadence_of(model).period > 0
+        self._has_clock = model.cadence.period > 0
         self._inputs_of: dict[str, tuple[int, ...]] = {}  # by topic filter
         self._fields: list[str] = []
         for position, name in enumerate(model.inputs):

@@ -7,12 +7,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from edge_lstm.data.timeline import Steps
 from edge_lstm.quantize.rounding import Moments
 from firmware_ref import EdgeLstmError
 from firmware_ref.ir.graph import Array, Graph, Value
 from firmware_ref.network import Network
 from firmware_ref.parts import Observed, Part
+from firmware_ref.steps import Steps
 from firmware_ref.stream import NumpyStream
 
 _MOST_NUMBERS = 1 << 25
@@ -55,9 +55,9 @@ def observe(
     for part in stretches(steps, most, window):
         for segment in part.segments():
             stream.reset()
-            readings = part.readings[segment]
-            for start in range(0, len(readings), block):
-                watched = stream.watch(readings[start : start + block], values)
+            for start in range(segment.start, segment.stop, block):
+                some = slice(start, min(start + block, segment.stop))
+                watched = stream.watch(part.readings[some], values, part.told(some))
                 seen.append(
                     [
                         history.reshape(-1, value.rows, value.size)[:, kept[value]]

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
-from edge_lstm.data.timeline import Steps
 from edge_lstm.engines import quickest_for
 from edge_lstm.quantize.calibration import affordable_steps, stretches
 from firmware_ref.heads.classifier import Classifier
 from firmware_ref.heads.readout import Readout
 from firmware_ref.ir.graph import Array, Graph
 from firmware_ref.network import Network
+from firmware_ref.steps import Steps
 
 
 class WorstError:

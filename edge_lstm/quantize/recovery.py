@@ -7,7 +7,6 @@ import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from edge_lstm.data.timeline import Steps
 from edge_lstm.quantize.calibration import Calibration
 from edge_lstm.quantize.fidelity import WorstError
 from edge_lstm.quantize.rounding import Moments, integer_graph, settle
@@ -15,6 +14,7 @@ from edge_lstm.training.settings import Settings
 from firmware_ref.heads.readout import Readout
 from firmware_ref.ir.graph import Array, Graph
 from firmware_ref.network import Network
+from firmware_ref.steps import Steps
 
 # How much accuracy an integer graph loses against its float twin, as a fraction.
 Loss = Callable[[Graph], float]
@@ -122,6 +122,8 @@ def _fine_tuned(
     try:
         from edge_lstm.training.distillation import QUANTIZATION_AWARE, distil
     except ImportError:  # importing from ONNX or Keras works without torch
+        return None
+    if any(value.rows > 1 for value in network.trace().features):  # shared by several channels
         return None
     student, settled = copy.deepcopy(network), dict[str, Array]()
     trace = student.trace()

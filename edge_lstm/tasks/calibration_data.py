@@ -9,9 +9,9 @@ import numpy as np
 from edge_lstm.data.series import Series
 from edge_lstm.data.split import TRAINING, VALIDATION, Split
 from edge_lstm.data.statistics import most_rows
-from edge_lstm.data.timeline import Steps
 from edge_lstm.engines import quickest_for
 from firmware_ref.ir.graph import Array, Graph
+from firmware_ref.steps import Steps
 
 _MOST_VALIDATED = 50_000
 

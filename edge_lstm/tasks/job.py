@@ -32,6 +32,8 @@ class Columns:
     inputs: tuple[str, ...] = ()
     sequence: str | None = None
     read: ReadOptions = field(default_factory=ReadOptions)
+    known: tuple[str, ...] = ()  # inputs whose coming values the caller will have
+    every: float | None = None  # seconds to resample to
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,10 @@ class Job:
     def require_rows(self, needed: int = FEWEST_ROWS) -> None:
         rows = self.series.rows
         validation, test = self.boundaries(rows)
+        if self.series.cadence.average and (steps := len(self.series.steps)) < needed <= rows:
+            raise EdgeLstmError(
+                f"resampling leaves {steps} steps, and training needs {needed}; lower --every"
+            )
         if rows < needed:
             raise EdgeLstmError(
                 f"too few rows: there are {rows}, and training needs {needed} or more"

@@ -26,6 +26,10 @@ class Streaming(ABC):
     def line(self, model: Model) -> dict[str, Any]:
         """The JSON object that is printed for a step, with a `Slot` for each value."""
 
+    def steps_ahead(self, model: Model) -> int:
+        """How many later steps a result is about."""
+        return 0
+
     def sequence_column(self, model: Model) -> re.Pattern[str] | None:
         """The column, if the data has it, in which a new value resets the state."""
         return names.exactly(model.training.sequence) if model.training.sequence else None

@@ -76,6 +76,10 @@ class Task(ABC):
     def budget(self, settings: Settings) -> int:
         return self.usual_updates if settings.updates is None else settings.updates
 
+    def variants(self, job: Job, settings: Settings) -> list[tuple[Settings, float]]:
+        """A model is trained with each, and the best on validation is kept, after its handicap."""
+        return [(settings, 0.0)]
+
     def split(self, job: Job) -> Split:
         return job.split_by_time()
 

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
-from edge_lstm.data.timeline import Steps
 from edge_lstm.engines import quickest_for
 from firmware_ref.ir import ops
 from firmware_ref.ir.graph import Array, Graph
+from firmware_ref.steps import Steps
 
 _TRIALS = 8
 _MOST_OUTPUTS = 128
@@ -29,14 +30,18 @@ def steps_to_settle(
     many are sampled. It gives the gap that each may have.
     """
     span = min(span, len(steps) // 2)
-    readings = steps.readings[-_TRIALS * span :]
+    steps = replace(
+        steps.between(max(len(steps) - _TRIALS * span, 0), len(steps)), resets=np.zeros(1, int)
+    )
     outputs = np.arange(0, graph.result.size, graph.result.size // _MOST_OUTPUTS + 1)
     if len(outputs) < graph.result.size:
         graph = graph.returning(ops.take(graph.result, outputs))
-    stream = quickest_for(graph, len(readings) + _TRIALS * span)
-    warm, gaps = stream.run(readings).astype(np.float64), []
-    for place in np.linspace(len(readings) // 2, len(readings) - span, _TRIALS).astype(int):
+    stream = quickest_for(graph, len(steps) + _TRIALS * span)
+    warm, gaps = steps.replay(stream).astype(np.float64), []
+    for place in np.linspace(len(steps) // 2, len(steps) - span, _TRIALS).astype(int):
         stream.reset()
-        gaps.append(np.abs(stream.run(readings[place : place + span]) - warm[place : place + span]))
+        gaps.append(
+            np.abs(steps.between(place, place + span).replay(stream) - warm[place : place + span])
+        )
     unsettled = np.median(gaps, axis=0) > tolerance(warm, outputs)
     return int(np.flatnonzero(np.append(True, unsettled.any(axis=1)))[-1])

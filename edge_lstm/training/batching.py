@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edge_lstm.data.timeline import Steps
 from firmware_ref.ir.graph import Array
+from firmware_ref.steps import Steps
 
 BATCH_SIZE = 32
 CHUNK = 48  # steps through which the gradient flows back

@@ -11,7 +11,6 @@ import torch
 from torch import Tensor
 
 from edge_lstm.data.statistics import most_rows
-from edge_lstm.data.timeline import Steps
 from edge_lstm.engines import quickest_for
 from edge_lstm.training import batching
 from edge_lstm.training.features import Features
@@ -21,6 +20,7 @@ from edge_lstm.training.torch_core import State, TorchCore
 from firmware_ref.ir import ops
 from firmware_ref.ir.graph import Array
 from firmware_ref.network import Network
+from firmware_ref.steps import Steps
 
 _MOST_STEPS = 200_000
 

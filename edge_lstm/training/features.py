@@ -6,18 +6,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from edge_lstm.data.timeline import Steps
 from edge_lstm.engines import quickest_for
 from firmware_ref.ir import ops
 from firmware_ref.ir.graph import Array
 from firmware_ref.network import Network
+from firmware_ref.steps import Steps
 
 
 class Features:
     def __init__(self, network: Network, steps: Steps, device: str) -> None:
         trace = network.trace()
         self._sizes, self._device = [value.size for value in trace.features], device
-        joined = ops.concat(*trace.features)
+        joined = ops.reshaped(ops.concat(*trace.features), 1)
         graph = trace.graph.returning(
             ops.concat(ops.dequantize(joined, np.ones(joined.size)), *trace.level_parts)
         )
@@ -29,9 +29,6 @@ class Features:
 
     def split(self, values: Array) -> list[Tensor]:
         return [part.contiguous() for part in self.tensor(values).split(self._sizes, -1)]
-
-    def lowest(self, end: int) -> Array:
-        return np.asarray(self.values[:end].min(axis=0))
 
     def silence_constant_inputs(self, network: Network, training: Array | slice) -> None:
         """Training cannot correct their weights, which would be noise once such an input moves."""

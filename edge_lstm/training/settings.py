@@ -17,7 +17,8 @@ class Settings:
     hidden: int = 32
     layers: int = 1
     dropout: float = 0.1  # between stacked layers
-    horizon: int = 1
+    horizon: int | str = 1  # steps, or a span such as "6h"
+    share_channels: bool | None = None  # one set of weights for all targets; None to try both
     interval: float = 0.0
     season: int | None = None  # steps in a cycle; None to look for one, 0 for none
     false_alarm_rate: float = 0.002
@@ -45,7 +46,10 @@ class Settings:
             "seed": (0, 2**32 - 1),
         }
         for name, (low, high) in ranges.items():
-            if (value := getattr(self, name)) is not None and not low <= value <= high:
+            if (
+                not isinstance(value := getattr(self, name), str | None)
+                and not low <= value <= high
+            ):
                 what = name.replace("_", " ")
                 raise EdgeLstmError(f"{what} must be from {low} to {high:,}, not {value}")
         if self.season and not 2 <= self.season <= MAX_SEASON:

@@ -67,7 +67,10 @@ class TorchCore(nn.Module):
         for name, learnt in self._learnt.items():
             self._trace.parameters[name][...] = learnt.detach().cpu().numpy()
 
-    def forward(self, features: Sequence[Tensor], state: State) -> tuple[Tensor, State]:
+    def forward(
+        self, features: Sequence[Tensor], state: State, steps: slice = slice(None)
+    ) -> tuple[Tensor, State]:
+        """The head at `steps`, and the state after the last step of all."""
         known = dict(zip(self._trace.features, features, strict=True))
         self._like = features[0]
         self._kernels: dict[Value, TorchKernel] = {}
@@ -81,6 +84,8 @@ class TorchCore(nn.Module):
             run = self._run_fused if span.output in self._fused else self._run_stepwise
             known[span.output], end = run(span, x, start)
             after.update(zip(befores, end, strict=True))
+        if steps != slice(None):
+            known = {value: x[steps] for value, x in known.items() if value.op != Op.CONSTANT}
         return self._evaluate([self._trace.head], known)[0], after
 
     def _run_fused(self, span: Span, x: Tensor, start: list[Tensor]) -> tuple[Tensor, list[Tensor]]:

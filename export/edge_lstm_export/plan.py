@@ -149,7 +149,7 @@ class Plan:
         copies = Counter(use.value for use in counts)
         repeated |= {value for value, count in copies.items() if count > _MOST_COPIES} - self.stored
         for value in reversed(self.graph.values):
-            free = value.op == Op.CONSTANT or value.op.is_view
+            free = value.op in (Op.CONSTANT, Op.DEQUANTIZE) or value.op.is_view
             if value in repeated and not free and value.format != MASK:
                 return value
         return None

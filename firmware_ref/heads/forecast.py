@@ -9,11 +9,12 @@ import numpy as np
 
 from firmware_ref.heads.head import Head
 from firmware_ref.heads.intervals import with_bounds
+from firmware_ref.heads.units import in_units
 from firmware_ref.ir import ops
 from firmware_ref.ir.graph import FLOAT, Array, Value
 from firmware_ref.parts import Observed, reach_for
-from firmware_ref.remainders import RESULT_REMAINDER, two_sum
-from firmware_ref.tracing import FEATURE, HeadInput, Sensed, Stack, Tracing, spanning, vector
+from firmware_ref.remainders import RESULT_REMAINDER
+from firmware_ref.tracing import FEATURE, HeadInput, Sensed, Stack, Tracing, spanning
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,14 +90,12 @@ class Forecast(Head, kind="forecast"):
         source = np.tile(np.repeat(self.targets, self.horizon), len(self.parts))
         ahead = np.resize(np.arange(1, self.horizon + 1), len(source))
         change = ops.dequantize(head, np.tile(self.gain, len(self.parts)))
-        level, *small = (ops.take(part, source) for part in sensed.level_parts)
-        centre, trend = sensed.centre[source], ahead * sensed.drift[source]
-        if not small:
-            return ops.add(ops.add(level, change), vector(centre + trend, FLOAT))
-        reading, lost = two_sum(level, vector(centre, FLOAT))
-        rest = ops.add(ops.add(ops.add(lost, *small), change), vector(trend, FLOAT))
-        result, remainder = two_sum(reading, rest)
-        tracing.keep(ops.state(RESULT_REMAINDER, result.size, FLOAT), remainder)
+        levels = [ops.take(part, source) for part in sensed.level_parts]
+        result, *lost = in_units(
+            change, levels, sensed.centre[source], ahead * sensed.drift[source]
+        )
+        for remainder in lost:
+            tracing.keep(ops.state(RESULT_REMAINDER, result.size, FLOAT), remainder)
         return result
 
 

@@ -26,6 +26,11 @@ class Head(Part, ABC):
     def trace(self, tracing: Tracing, given: HeadInput) -> Value:
         """The result. It calls `given.stack` once, and sets `tracing.learnt_from` and `head`."""
 
+    @property
+    def known_inputs(self) -> tuple[int, ...]:
+        """The inputs whose coming values a caller can give."""
+        return ()
+
     def features(self, tracing: Tracing, sensed: Sensed) -> list[Feature]:
         """Floats to convert along with the usual features; they return as `own_features`."""
         return []

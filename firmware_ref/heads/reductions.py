@@ -31,6 +31,12 @@ def tiled(x: Value, size: int) -> Value:
     return ops.spread(x, size) if x.size == 1 else ops.take(x, np.arange(size) % x.size)
 
 
+def each_repeated(x: Value, times: int) -> Value:
+    if times == 1:
+        return x
+    return ops.concat(*(ops.spread(one, times) for one in ops.split(x, x.size)))
+
+
 def first_peak(shortfall: Value, format: Format) -> Value:
     """The first position at which `shortfall`, which is nowhere negative, is 0."""
     lowered = ops.step(shortfall, format)

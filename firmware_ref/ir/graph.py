@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from firmware_ref.cadence import Cadence
 from firmware_ref.ir.op import Op
 
 Array: TypeAlias = NDArray[Any]
@@ -90,13 +91,18 @@ class CellSpan(Span):
     weights: Mapping[str, Array]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Signature:
-    """What users call a graph's inputs and outputs, and which model it belongs to."""
+    """What users call a graph's inputs and outputs, which model it is of, and how it is fed."""
 
     inputs: tuple[str, ...] = ()
     outputs: tuple[str, ...] = ()
     model_id: str = ""
+    known: tuple[str, ...] = ()  # the inputs whose coming values a caller can give
+    cadence: Cadence = field(default_factory=Cadence)
+    markers: Array | None = None  # for each input, the numbers that mean "no reading"
+    warm_up: int = 0  # steps
+    untimed_warm_up: int = 0  # for a stream that has not been told the time
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,7 +118,7 @@ class Graph:
     states: tuple[State, ...]
     integer: bool
     cells: tuple[CellSpan, ...] = ()
-    signature: Signature = Signature()
+    signature: Signature = field(default_factory=Signature)
 
     @cached_property
     def values(self) -> tuple[Value, ...]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
 
@@ -17,7 +17,6 @@ from edge_lstm.build.importing.readings import Reader, readings_that_fit
 from edge_lstm.build.importing.sources import Source
 from edge_lstm.build.importing.translating import in_chosen_mode, translated
 from edge_lstm.data import names
-from edge_lstm.data.series import cadence_record
 from edge_lstm.evaluate.summaries import over_budget
 from edge_lstm.model import Model
 from edge_lstm.optional import needing
@@ -116,7 +115,7 @@ def _assembled(
         time=job.options.read.time,
         count_unit=job.series.log.guessed_unit,
         sequence=job.options.sequence,
-        cadence=cadence_record(job.series.cadence),
+        cadence=asdict(job.series.cadence),
     )
     model = assemble(network, data, settings, record)
     _log.info("quantized with %(method)s", model.training.quantization)

@@ -19,6 +19,7 @@ from edge_lstm.data.series import Series
 from edge_lstm.tasks.job import FEWEST_ROWS, as_names
 from edge_lstm.tasks.task import TargetKind
 from firmware_ref import EdgeLstmError
+from firmware_ref.cadence import Cadence
 
 # From the number of columns, and the window if that is known.
 Reader: TypeAlias = Callable[[int, int | None], Original]
@@ -45,7 +46,7 @@ def _series(
     series = (
         series.as_sequences()
         if series.log.text_names
-        else replace(series, cadence=replace(series.cadence, fill=False))
+        else replace(series, cadence=Cadence(series.cadence.period))
     )
     if series.rows < FEWEST_ROWS:
         raise EdgeLstmError(

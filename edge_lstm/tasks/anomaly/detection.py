@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from edge_lstm.data.statistics import filled, spread
-from edge_lstm.data.timeline import Steps
 from edge_lstm.engines import quickest_for
 from firmware_ref.heads.detector import SMOOTHING, STATISTICS, WARM_UP, Detector
 from firmware_ref.heads.forecast import Forecast
@@ -17,6 +16,7 @@ from firmware_ref.ir import ops
 from firmware_ref.ir.graph import Array, Graph
 from firmware_ref.ir.op import Op
 from firmware_ref.network import Network
+from firmware_ref.steps import Steps
 
 # How far past its record a statistic must go to set a new one, as a share of its range.
 _MARGINS = {"level": 1 / 16, "error": 1, "unchanged": 2, "mean level": 1 / 8, "noise": 1 / 2,

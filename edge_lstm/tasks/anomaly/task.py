@@ -5,22 +5,25 @@ from __future__ import annotations
 import logging
 import os
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from edge_lstm.data.markers import without_markers
 from edge_lstm.data.options import ReadOptions
 from edge_lstm.data.series import Series
+from edge_lstm.data.split import TRAINING, Split
 from edge_lstm.engines import quickest_for
 from edge_lstm.quantize.recovery import Loss
 from edge_lstm.tasks import errors, plotting
 from edge_lstm.tasks.anomaly import metrics
 from edge_lstm.tasks.anomaly.detection import probe, with_detector
+from edge_lstm.tasks.anomaly.one_step_network import new_forecaster
 from edge_lstm.tasks.anomaly.threshold import detector_of, score_tail, threshold_for, with_threshold
 from edge_lstm.tasks.calibration_data import CalibrationData
 from edge_lstm.tasks.evaluation import Evaluation, Scoring
 from edge_lstm.tasks.forecast.task import PredictingTask
+from edge_lstm.tasks.job import Job
 from edge_lstm.tasks.task import Charts, LossTerms, Report
 from edge_lstm.training.settings import Settings
 from firmware_ref import Model
@@ -30,6 +33,9 @@ from firmware_ref.ir.graph import Array
 from firmware_ref.model import AnyModel
 from firmware_ref.network import Network
 
+if TYPE_CHECKING:
+    from edge_lstm.training.fit import Objective
+
 _NEGLIGIBLE_ERROR = 0.05  # a detector's errors are scaled so that the largest in training is 1
 _log = logging.getLogger(__name__)
 
@@ -37,6 +43,18 @@ _log = logging.getLogger(__name__)
 class AnomalyTask(PredictingTask):
     usual_updates = 600
     ranked_by = "how well the int8 model predicts the validation part, since there are no labels"
+
+    def untrained(
+        self, job: Job, split: Split, settings: Settings, rng: np.random.Generator
+    ) -> Network:
+        return new_forecaster(job.series, split.end_of(TRAINING), job.targets, settings, rng)
+
+    def objective(
+        self, network: Network, job: Job, split: Split, settings: Settings, rng: np.random.Generator
+    ) -> Objective:
+        from edge_lstm.tasks.anomaly.one_step_objective import ForecastObjective
+
+        return ForecastObjective(network, job.series, split, settings, rng)
 
     def completed(self, network: Network, data: CalibrationData) -> Network:
         truth = without_markers(data.steps.readings, data.series.markers)

@@ -48,7 +48,10 @@ class ClassifyTask(Task):
         return Request(columns.inputs, (label, columns.sequence or names.SEQUENCE), columns.read)
 
     def job(self, log: Log, columns: Columns, settings: Settings) -> Job:
-        series, (label, sequence) = Series.for_training(log, columns.read), log.text_names
+        series, (label, sequence) = (
+            Series.for_training(log, columns.read, columns.every),
+            log.text_names,
+        )
         classes_in(series)
         record = TrainingRecord(label=label, sequence=sequence)
         return Job(series.as_sequences(), settings.split, record=record)

@@ -10,14 +10,13 @@ import numpy as np
 from edge_lstm.data.series import Series
 from edge_lstm.data.statistics import filled, most_rows, spread
 from edge_lstm.tasks.forecast.seasons import Seasons
+from edge_lstm.tasks.forecast.streaming import ForecastingHead
 from edge_lstm.tasks.ridge import best_ridge
-from firmware_ref.heads.forecast import Forecast
-from firmware_ref.heads.readout import Readout
 from firmware_ref.ir.graph import Array
+from firmware_ref.told import DAY, WEEK
 
 RIDGE_LAGS = 96
 _MOST_ROWS = 50_000
-_DAY = 86_400
 
 
 def _lags(level: Array, steps: Array, of_changes: bool) -> tuple[Array, Array]:
@@ -28,7 +27,7 @@ def _lags(level: Array, steps: Array, of_changes: bool) -> tuple[Array, Array]:
 
 
 def fit_baselines(
-    series: Series, output: Forecast | Readout, validation: int, test: int
+    series: Series, output: ForecastingHead, validation: int, test: int
 ) -> dict[str, Any]:
     """Ridge on each target's own past; validation picks the penalty, and levels or changes."""
     levels = np.nan_to_num(filled(series.truth[:test, output.targets]))
@@ -67,19 +66,14 @@ def _best_ridge(
 
 def _likely_season(series: Series, levels: Array) -> int:
     """A day or a week by the clock; without one, the cycle that explains the most."""
-    for seconds in (_DAY, 7 * _DAY) if series.cadence.period else ():
+    for seconds in (DAY, WEEK) if series.cadence.period else ():
         if 2 <= (steps := round(seconds / series.cadence.period)) <= len(levels) // 2:
             return steps
-    changes = np.diff(levels, axis=0)
-    return Seasons(changes / [spread(column) or 1 for column in changes.T]).period(
-        significant=False
-    )
+    return Seasons(levels).period(significant=False)
 
 
 class Baselines:
-    def __init__(
-        self, series: Series, output: Forecast | Readout, fitted: Mapping[str, Any]
-    ) -> None:
+    def __init__(self, series: Series, output: ForecastingHead, fitted: Mapping[str, Any]) -> None:
         self._levels = filled(series.truth[:, output.targets])
         self._horizon, self._fitted = output.horizon, fitted
 

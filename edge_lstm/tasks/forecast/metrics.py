@@ -11,27 +11,30 @@ from edge_lstm.data.series import Series
 from edge_lstm.tasks.errors import relative_rmse
 from edge_lstm.tasks.evaluation import Evaluation
 from edge_lstm.tasks.forecast.baselines import Baselines
+from edge_lstm.tasks.forecast.streaming import ForecastingHead
 from firmware_ref import EdgeLstmError
-from firmware_ref.heads.forecast import Forecast
-from firmware_ref.heads.readout import Readout
 from firmware_ref.ir.graph import Array
 from firmware_ref.network import Network
 
 
-def scorable(series: Series, output: Forecast | Readout, start: int, end: int) -> Array:
-    """The steps whose forecasts reach into `start` to `end`, once each target has been seen."""
+def scorable(series: Series, output: ForecastingHead, start: int, end: int) -> Array:
+    """The steps whose forecasts lie in `start` to `end`, once each target has been seen.
+
+    Every step ahead is scored from the same ones, unless that would leave too few.
+    """
     first_seen = (~np.isnan(series.truth[:, output.targets])).argmax(axis=0).max()
-    return np.arange(max(start - 1, first_seen), end - 1)
+    first = max(start - 1, first_seen)
+    return np.arange(first, end - (output.horizon if end - first >= 2 * output.horizon else 1))
 
 
-def forecasting_head(network: Network) -> Forecast | Readout:
-    assert isinstance(network.output, Forecast | Readout)
+def forecasting_head(network: Network) -> ForecastingHead:
+    assert isinstance(network.output, ForecastingHead)
     return network.output
 
 
 def what_followed(evaluation: Evaluation, steps: Array) -> Array:
     """(steps, targets * horizon). Only readings that were measured count as truth."""
-    head, end = forecasting_head(evaluation.model.network), evaluation.steps[-1] + 2
+    head, end = forecasting_head(evaluation.model.network), len(evaluation.series.steps)
     return evaluation.series.future(steps, head.targets, head.horizon, end)
 
 

@@ -10,8 +10,7 @@ from torch import Tensor
 
 from edge_lstm.data.series import Series
 from edge_lstm.data.split import TRAINING, VALIDATION, Split
-from edge_lstm.data.timeline import Steps
-from edge_lstm.tasks.intervals import coverage_factors, with_pinball
+from edge_lstm.tasks.intervals import calibrate_bounds, with_pinball
 from edge_lstm.training import batching
 from edge_lstm.training.features import Features
 from edge_lstm.training.fit import Objective, carried
@@ -20,6 +19,7 @@ from edge_lstm.training.torch_core import State, TorchCore
 from firmware_ref.heads.estimator import Estimator
 from firmware_ref.ir.graph import Array
 from firmware_ref.network import Network
+from firmware_ref.steps import Steps
 
 _RESTARTED = 0.15  # share of a batch that sees features as they are after a restart in mid-run
 _RESTART_EVERY = 1500  # steps, in that copy of the features; short runs restart more often
@@ -125,9 +125,8 @@ class RegressObjective(Objective):
         first[...] = first @ self._transform.T
         if head.interval:
             self.core.eval()
-            factors = coverage_factors(*self._validation_errors(), head.interval, targets)
-            for array in head.weights.values():
-                array[targets:].T[...] *= np.tile(factors, 2)
+            layer = head.weights["weights"], head.weights["bias"]
+            calibrate_bounds(layer, *self._validation_errors(), head.interval, targets)
 
 
 def _with_restarts(steps: Steps, rng: np.random.Generator) -> Steps:

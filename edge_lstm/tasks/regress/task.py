@@ -63,7 +63,9 @@ class RegressTask(Task):
         return Request(wanted, texts, columns.read, keep=columns.targets)
 
     def job(self, log: Log, columns: Columns, settings: Settings) -> Job:
-        series = Series.for_training(log, columns.read).with_targets_apart(columns.targets)
+        series = Series.for_training(log, columns.read, columns.every).with_targets_apart(
+            columns.targets
+        )
         if not series.log.names:
             raise EdgeLstmError("there is no other column to estimate the target from")
         if columns.sequence or len(set(log.records.texts[-1])) > 1:

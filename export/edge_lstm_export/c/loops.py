@@ -276,8 +276,9 @@ class LoopWriter:
 
     def _constant(self, name: str, numbers: Array, offset: int, like: Value | None = None) -> str:
         p, span = self.span.simd.prefix, self.span
-        if (numbers == numbers[0]).all():
-            return f"{p}_splat({literal(numbers[0])})"
+        used = numbers[offset : offset + span.end - span.first]
+        if len(used) and (used == used[0]).all():
+            return f"{p}_splat({literal(used[0])})"
         ctype = element_type(self.plan.graph, like) if like else "float"
         padding = max(offset + span.iterations * span.step - len(numbers), 0)
         table = self.tables.add(name, ctype, np.pad(numbers, (0, padding)))

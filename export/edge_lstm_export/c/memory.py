@@ -27,7 +27,7 @@ _RESERVED = re.compile(
     r"|union|unsigned|void|volatile|while|asm|bool|true|false|typeof|linux|unix|errno"
     r"|in|out|states?|row|first|group|backwards|core|move|clear|mem.*|advance.*|(.*_)?stride"
     r"|.|[xi]\d+|[sv]f?_.*|test_.*|saved_.*|.*[A-Z].*"
-    r"|.*_(t|state|reset|step|run|skip|save|restore|int|test|start|checksum)"
+    r"|.*_(t|state|reset|step|run|skip|save|restore|set_time|set_coming|int|test|start|checksum)"
 )
 
 

@@ -33,6 +33,7 @@ class Sampling:
 
     period: float  # seconds; 0 if unknown
     warm_up: int  # steps
+    timed_warm_up: int  # if the clock is set
     fills_gaps: bool  # whether a missed period is a step with no readings
     reset_after: int  # missed periods
 

@@ -113,8 +113,8 @@ def test_the_reports_as_json(cli, folder):
     assert {"native (portable)", "onnx", "tflite", "torch"} <= set(verified["differences"])
     facts = json.loads(cli("inspect", "room.elstm", "--memory", "--json")[1])
     assert (facts["parameters"], facts["multiply_adds_per_step"]) == (
-        48 * (3 + 12 + 2) + 13,
-        48 * (3 + 12) + 12,
+        48 * (2 + 12 + 2) + 13 + 2,
+        48 * (2 + 12) + 12 + 2,
     )
     assert "multiply-adds" in cli("inspect", "room.elstm", "--memory")[1]
 

@@ -11,7 +11,7 @@ from edge_lstm.data import names
 from edge_lstm.data.columns import Request
 from edge_lstm.data.log import read_log
 from edge_lstm.data.options import ReadOptions
-from edge_lstm.data.timeline import Cadence, Timeline
+from edge_lstm.data.series import Series
 from firmware_ref import EdgeLstmError
 from tests.edge_lstm.data.test_files import FRAME, INFLUX, SECONDS, VALUES, csv, each, saved, timed
 
@@ -120,7 +120,7 @@ def test_json_documents(read):
 def test_a_time_of_day_alone_runs_on_past_midnight(pattern, read):
     log = read(timed(pd.date_range("22:00", periods=300, freq="20min").strftime(pattern)))
     assert periods(log) == {1200}
-    assert not len(Timeline(Cadence.of(log.records)).steps(log.records).resets)
+    assert not len(Series.for_training(log, ReadOptions()).steps.resets)
 
 
 @pytest.mark.parametrize(

@@ -1,50 +1,80 @@
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import edge_lstm
-from edge_lstm.data.columns import Records
+from edge_lstm.data.columns import Records, Request
+from edge_lstm.data.log import read_log
 from edge_lstm.data.options import ReadOptions
 from edge_lstm.data.series import Series
-from edge_lstm.data.timeline import Cadence, Timeline
+from edge_lstm.data.spacing import cadence_of_log
+from edge_lstm.data.spans import seconds_in
+from firmware_ref import EdgeLstmError
+from firmware_ref.cadence import Cadence
+from firmware_ref.wall_clock import zone_offsets
 from tests.tools import ROOT
 
-TEN = Cadence(10.0, fill=True)
+
+def records(seconds):
+    return Records(np.zeros((len(seconds), 1)), np.array(seconds, float))
 
 
-def records(seconds, values=None):
-    values = np.arange(len(seconds)) if values is None else values
-    return Records(np.float32(values).reshape(-1, 1), np.array(seconds, float))
-
-
-def test_jitter_gaps_repeats_late_readings_and_jumps():
-    seconds = [0, 11, 19, 50, 50, 50, 40, 60, 5000, 100]
-    steps = Timeline(TEN).steps(records(seconds, [1, 2, 3, 4, 4, 5, 6, 7, 8, 9]))
-    np.testing.assert_array_equal(steps.readings[:, 0], [1, 2, 3, np.nan, np.nan, 4, 5, 6, 7, 8, 9])
-    assert steps.of_row.tolist() == [0, 1, 2, 5, 5, 6, 7, 8, 9, 10]
-    assert steps.resets.tolist() == [9, 10]
-
-
-def test_the_period_is_found_and_uneven_or_coarse_clocks_are_not_filled():
+def test_the_period_is_found_and_an_uneven_log_is_resampled():
     rng = np.random.default_rng(0)
-    assert Cadence.of(records(np.cumsum(rng.choice([9, 10, 10, 11, 20], 500)))) == TEN
-    assert not Cadence.of(records(np.cumsum(rng.exponential(10, 500)))).fill
-    assert Cadence.of(records(np.arange(500) // 10)) == Cadence()
+    assert cadence_of_log(records(np.cumsum(rng.choice([9, 10, 10, 11, 20], 500)))) == Cadence(
+        10, fill=True
+    )
+    uneven = cadence_of_log(records(np.cumsum(rng.exponential(80, 500))))
+    assert (uneven.period, uneven.fill, uneven.average, uneven.hold) == (60, True, True, 6000)
+    assert cadence_of_log(records(np.arange(500) // 10)) == Cadence()
+    assert cadence_of_log(records(np.arange(500) // 10), every=1) == Cadence(
+        1, fill=True, average=True
+    )
 
 
-@settings(derandomize=True, database=None, deadline=None)
-@given(
-    st.lists(st.sampled_from([10, 10, 0, 9, 35, -10, -500, 5000]), min_size=2, max_size=20),
-    st.integers(1, 19),
+@pytest.mark.parametrize(
+    ("text", "seconds"),
+    [
+        ("15min", 900),
+        ("6H", 21600),
+        ("1h30m", 5400),
+        ("2 days", 172800),
+        ("0.5", 0.5),
+        ("250ms", 0.25),
+    ],
 )
-def test_blocks_can_be_cut_anywhere(gaps, cut):
-    log = records(np.cumsum(gaps), np.arange(len(gaps)) // 2)
-    whole, timeline = Timeline(TEN).steps(log), Timeline(TEN)
-    first, second = timeline.steps(log[:cut]), timeline.steps(log[cut:])
-    np.testing.assert_array_equal(whole.readings, np.vstack([first.readings, second.readings]))
-    assert whole.resets.tolist() == [*first.resets, *(second.resets + len(first))]
+def test_spans(text, seconds):
+    assert seconds_in(text) == seconds
+
+
+@pytest.mark.parametrize("text", ["", "0s", "-5min", "3 furlongs", "h", "nan", "5min!"])
+def test_what_is_no_span(text):
+    with pytest.raises(EdgeLstmError, match="not a span of time"):
+        seconds_in(text)
+
+
+@pytest.mark.parametrize("form", ["naive", "offset", "utc", "epoch"])
+def test_every_form_of_stamp_gives_the_time_on_the_wall_across_daylight_saving(form, tmp_path):
+    times = pd.date_range("2025-03-28", "2025-10-28", freq="30min", tz="Europe/Berlin")
+    wall, utc = times.tz_localize(None), times.tz_convert("UTC")
+    written = {
+        "naive": wall,
+        "offset": times,
+        "utc": utc.strftime("%FT%TZ"),
+        "epoch": utc.as_unit("s").asi8,
+    }
+    pd.DataFrame({"time": written[form], "x": np.arange(len(times)) ** 0.5}).to_csv(
+        tmp_path / "log.csv", index=False
+    )
+    options = ReadOptions(timezone="Europe/Berlin" if form in ("utc", "epoch") else None)
+    series = Series.for_training(read_log(tmp_path / "log.csv", Request(options=options)), options)
+    assert not len(series.steps.resets)
+    assert series.steps.clock[series.steps.of_row].tolist() == wall.as_unit("s").asi8.tolist()
+    if form == "offset":  # so that stamps in UTC, and times of arrival, come right later
+        assert zone_offsets(np.array([1.736e9, 1.752e9]), series.cadence.zone).tolist() == [
+            3600,
+            7200,
+        ]
 
 
 @pytest.mark.parametrize(

@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 
 import edge_lstm
-from edge_lstm.data.timeline import Steps
 from edge_lstm.evaluate.summaries import headline
 from edge_lstm.quantize.recovery import quantize
 from edge_lstm.training.settings import Settings
 from firmware_ref.cells import CELLS
+from firmware_ref.steps import Steps
 from firmware_ref.stream import NumpyStream
 from tests.logs import daily_frame
 from tests.random_models import calm_readings, random_model

@@ -10,7 +10,7 @@ from edge_lstm_export.triton.kernel import TritonSource
 from firmware_ref import heads
 from firmware_ref.ir.bounds import prove
 from firmware_ref.ir.op import Op
-from firmware_ref.parts import PARTS
+from firmware_ref.parts import PARTS, Part
 from firmware_ref.stream import NumpyStream
 from tests.export.tflite.rare_ops import rare_ops
 from tests.random_imports import IMPORTS
@@ -22,10 +22,17 @@ def test_the_models_that_every_back_end_is_tested_on_hold_every_op_layer_and_hea
     models = [make("lstm") for make in TASKS.values()] + [make() for make in IMPORTS.values()]
     graphs = [*(model.graph() for model in models), rare_ops("int8")[0]]
     assert {value.op for graph in graphs for value in graph.values} == set(Op)
-    networks = [model.network for model in models]
-    assert {part.kind for n in networks for part in (n, n.scaling, *n.layers, n.output)} == set(
-        PARTS
+    assert {kind for model in models for kind in kinds_in(model.network)} == set(PARTS)
+
+
+def kinds_in(item):
+    if isinstance(item, Part):
+        yield item.kind
+    members = (
+        vars(item).values() if isinstance(item, Part) else item if isinstance(item, tuple) else ()
     )
+    for member in members:
+        yield from kinds_in(member)
 
 
 class NewOp(str):

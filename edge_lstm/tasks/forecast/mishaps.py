@@ -1,0 +1,38 @@
+"""A copy of some training steps with all that goes wrong in the field, to learn from as well."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from firmware_ref.heads.forecaster import Forecaster
+from firmware_ref.ir.graph import Array
+from firmware_ref.steps import Steps
+
+_UNTIMED = 0.4  # of the runs between resets
+_LOST = 0.02  # of the readings
+_UNKNOWN = 0.3  # of a known input's values
+
+
+def with_mishaps(steps: Steps, head: Forecaster, rng: np.random.Generator) -> Steps:
+    """Resets, a clock that nobody sets, lost readings, and known inputs that do not come."""
+    count, run = len(steps), 200 + 4 * head.season
+    resets = np.union1d(steps.resets, rng.integers(0, count, count // run + 2))
+    readings, clock, coming = steps.readings.copy(), steps.clock, steps.coming
+    readings[_spells(count, _LOST, 4 + head.season // 16, rng)] = np.nan
+    if clock is not None:
+        untimed = (np.arange(len(resets) + 1) * _UNTIMED + rng.random()) % 1 < _UNTIMED
+        clock = np.where(untimed[np.searchsorted(resets, np.arange(count), "right")], np.nan, clock)
+    if coming is not None:
+        coming = coming.copy()
+        for column, position in enumerate(head.known):
+            coming[_spells(count, _UNKNOWN, 4 * head.horizon, rng), column] = np.nan
+            readings[_spells(count, _UNKNOWN / 3, run, rng), position] = np.nan
+    return replace(steps, readings=readings, resets=resets, clock=clock, coming=coming)
+
+
+def _spells(count: int, share: float, length: int, rng: np.random.Generator) -> Array:
+    """A mask of about that share of the steps, in spells of that mean length."""
+    spell = np.cumsum(rng.random(count) < 1 / length)
+    return np.asarray((rng.random(spell[-1] + 1) < share)[spell])
