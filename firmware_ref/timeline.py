@@ -16,7 +16,7 @@ from firmware_ref.told import DAY
 from firmware_ref.wall_clock import ELAPSED, local_offsets
 
 LATE = 3  # periods that time may go back without a reset
-_ON_TIME = 0.25  # of a period, by which a reading may be early or late
+ON_TIME = 0.25  # of a period, by which a reading may be early or late
 _STEADY = 3  # equal gaps, after which a feed is taken to be slower, and not to have lost readings
 _HOUR = 3600
 _CLOCKS_CHANGE_BY = 4 * _HOUR  # after midnight
@@ -124,7 +124,7 @@ class _Block:
 
     def _unusual_rows(self) -> list[int]:
         periods = np.diff(self._seconds, prepend=self._at.seconds) / self._cadence.period
-        on_time = np.abs(periods - 1) <= _ON_TIME * (not self._cadence.average)
+        on_time = np.abs(periods - 1) <= ON_TIME * (not self._cadence.average)
         untimed = np.isnan(self._seconds)
         usual = np.where(untimed, np.append(False, untimed[:-1]), on_time)
         return list(np.flatnonzero(~usual | self._cadence.average).tolist())
@@ -212,7 +212,7 @@ class _Block:
     def _resample(self, row: int, now: float, periods: float) -> None:
         """A row makes each step that it is nearer to than the next row is likely to be."""
         at, cadence, values = self._at, self._cadence, self._values[row]
-        if periods < 0.5 + _ON_TIME / 5:
+        if periods < 0.5 + ON_TIME / 5:
             at.tick = self._on_grid(row, at.tick)
         due = math.floor((now - at.tick) / cadence.period + min(periods, 1) / 2 + 1e-9)
         if cadence.average and due <= 1:
@@ -232,7 +232,7 @@ class _Block:
         if at.counts:
             with np.errstate(invalid="ignore"):
                 readings[0], at.sums, at.counts = np.divide(at.sums, at.counts), [], []
-        keeps_own_time = not cadence.average and periods >= 1 - _ON_TIME
+        keeps_own_time = not cadence.average and periods >= 1 - ON_TIME
         at.tick = now if keeps_own_time else at.tick + due * cadence.period
         self._add(readings, at.tick + self._to_local[row] - cadence.period * np.arange(due)[::-1])
 

@@ -13,6 +13,7 @@ from firmware_ref import EdgeLstmError
 from firmware_ref.cadence import LONG_GAP, Cadence
 from firmware_ref.ir.graph import Array
 from firmware_ref.steps import Steps
+from firmware_ref.timeline import ON_TIME
 from firmware_ref.told import DAY
 from firmware_ref.wall_clock import offset_name, zone_named, zone_offsets
 
@@ -61,8 +62,12 @@ def is_regular(gaps: Array) -> bool:
     gaps = gaps[gaps > 0]
     if not len(gaps):
         return True
-    periods = np.rint(gaps / np.median(gaps))
-    return bool(np.mean(periods == 1) > 0.6 and np.mean(periods[periods <= LONG_GAP]) < 2)
+    periods = gaps / np.median(gaps)
+    short, on_grid = periods <= LONG_GAP, np.abs(periods - np.rint(periods).clip(1)) <= ON_TIME
+    is_usual = on_grid & (periods < 1.5)
+    return bool(
+        is_usual.mean() > 0.6 and on_grid[short].mean() > 0.85 and periods[short].mean() < 2
+    )
 
 
 def _zone_of(records: Records, chosen: str | None) -> str | None:

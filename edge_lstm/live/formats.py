@@ -94,22 +94,16 @@ class Formatter:
             front[self._key if self._key not in (*front, *self._shape) else "key"] = list(
                 map(self._text, keys)
             )
-        columns = [
-            *front.values(),
-            *(self._column(slot, results) for slot in self._slots),
-            *times.values(),
-        ]
+        columns = [*front.values(), *(self._column(slot, results) for slot in self._slots)]
         if self._json:
-            shape = json.dumps(
-                dict.fromkeys(front, _SLOT) | self._shape | dict.fromkeys(times, _SLOT)
-            ).replace("%", "%%")
+            line = dict.fromkeys(front, _SLOT) | self._shape | dict.fromkeys(times, _SLOT)
+            shape = json.dumps(line).replace("%", "%%")
             template = shape.replace(json.dumps(_SLOT), "%s")[:-1] + "%s}"
             ends = np.where(warming, ', "warm_up": true', "").tolist()
-            return [template % row for row in zip(*columns, ends, strict=True)]
-        lines = list(
-            map(",".join, zip(*columns, np.where(warming, "true", "false").tolist(), strict=True))
-        )
+            return [template % row for row in zip(*columns, *times.values(), ends, strict=True)]
+        last = {"warm_up": np.where(warming, "true", "false").tolist(), **times}
+        lines = list(map(",".join, zip(*columns, *last.values(), strict=True)))
         if self._needs_header and lines:
-            lines.insert(0, ",".join(map(csv_text, [*front, *self._titles, *times, "warm_up"])))
+            lines.insert(0, ",".join(map(csv_text, [*front, *self._titles, *last])))
             self._needs_header = False
         return lines

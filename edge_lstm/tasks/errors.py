@@ -21,7 +21,8 @@ def relative_rmse(
 
 def shortfall(ours: Mapping[str, Any], baseline: Mapping[str, Any]) -> str | None:
     ratio = relative_rmse(ours, baseline)
-    return None if ratio < 1 else f"its error is {ratio - 1:.1%} higher"
+    how_much = f"{ratio - 1:.1%}" if ratio < 100 else "far"
+    return None if ratio < 1 else f"its error is {how_much} higher"
 
 
 def rounding_loss(float_errors: Array, int8_errors: Array, negligible: Array) -> float:

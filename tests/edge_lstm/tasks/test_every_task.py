@@ -28,7 +28,7 @@ def test_a_task_trains_compares_streams_inspects_and_verifies(task, cli, tmp_pat
     assert (tmp_path / "report.html").read_text().count("<svg") >= 2
 
     header, *rows = cli("stream", "log.elstm", "log.csv", "--format", "csv")[1].splitlines()
-    assert (sorted(header.split(",")), len(rows)) == (
+    assert (sorted(header.removesuffix(",first_time,last_time").split(",")), len(rows)) == (
         sorted(["time", *model.outputs, "warm_up"]),
         500,
     )

@@ -157,8 +157,9 @@ def test_it_says_when_a_baseline_wins_or_int8_falls_short(caplog):
     assert model.training["quantization"]["loss"] > 0
 
 
-def test_recovery_tries_each_remedy_and_each_helps(forecaster):
-    network, readings = forecaster.network, daily_frame(600)[["temp"]].to_numpy(np.float32)
+def test_recovery_tries_each_remedy_and_each_helps():
+    readings = daily_frame(600)[["temp"]].to_numpy(np.float32)
+    network = edge_lstm.train(readings, **QUICK).network
     steps, losses = Steps(readings, np.zeros(0, int), np.arange(600)), []
     exact = NumpyStream(network.trace().graph).run(readings)
 

@@ -212,11 +212,11 @@ def test_a_change_only_log_is_forecast_for_a_fixed_span(cli, tmp_path):
         {"entity_id": "sensor.temp", "state": changes.to_numpy(), "last_changed": changes.index}
     ).to_csv(tmp_path / "log.csv", index=False)
     options = "--hidden", 4, "--updates", 80
-    assert "one every 15 min" in cli("train", "log.csv", "--horizon", 12, *options)[2]
+    assert "one every 10 min" in cli("train", "log.csv", "--horizon", 12, *options)[2]
     for line in map(json.loads, cli("stream", "log.elstm", "log.csv")[1].splitlines()):
         times = pd.to_datetime(line["times"])
-        assert set(np.diff(times)) == {pd.Timedelta("15min")}
-        assert abs(times[-1] - pd.Timestamp(line["time"]) - pd.Timedelta("3h")) < pd.Timedelta(
+        assert set(np.diff(times)) == {pd.Timedelta("10min")}
+        assert abs(times[-1] - pd.Timestamp(line["time"]) - pd.Timedelta("2h")) < pd.Timedelta(
             "15min"
         )
     assert (
@@ -224,7 +224,7 @@ def test_a_change_only_log_is_forecast_for_a_fixed_span(cli, tmp_path):
         in cli("train", "log.csv", "--horizon", "6h", "--every", "30min", *options)[2]
     )
     header = cli("stream", "log.elstm", "log.csv", "--format", "csv")[1].splitlines()[0]
-    assert header.endswith("forecast +12,first_time,last_time,warm_up")
+    assert header.endswith("forecast +12,warm_up,first_time,last_time")
 
 
 def test_a_smooth_daily_season_is_exactly_a_day():
