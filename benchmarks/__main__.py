@@ -13,6 +13,7 @@ ALL = (
     "costs",
     "imports",
     "forecasts",
+    "forecasts_ahead",
     "textbook",
     "anomalies",
     "classifiers",

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from edge_lstm.engines import ENGINES
+from edge_lstm.engines import ENGINES, open_stream
 from firmware_ref import EdgeLstmError
 from firmware_ref.stream import NumpyStream
 from tests.export.test_c_interface import Library
@@ -107,3 +107,9 @@ def test_what_cannot_be_told_is_refused_and_changes_nothing(case, told, cause):
     with pytest.raises(EdgeLstmError, match=cause):
         stream.step([1, 2, 3], **told)
     assert not any(array.any() for array in stream.state.values())
+
+
+def test_a_graph_in_training_has_no_signature_and_still_compiles(case):
+    model, readings, _ = case
+    found = open_stream(model.integer_graph, "native").run(readings)
+    assert found.tobytes() == model.stream("numpy").run(readings).tobytes()
