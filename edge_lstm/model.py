@@ -30,14 +30,14 @@ class Model(firmware_ref.Model):
         return open_streams(self.graph(precision), count, engine, threads)
 
     def with_threshold(
-        self, score: float | None = None, *, false_alarm_rate: float | None = None
+        self,
+        score: float | None = None,
+        *,
+        budget: str | None = None,
+        false_alarm_rate: float | None = None,
     ) -> Self:
-        """A detector that alarms above `score`, or at the score that gives this rate."""
-        from edge_lstm.tasks.anomaly.threshold import detector_of, threshold_for, with_threshold
+        """A detector that alarms above `score`, or keeps to a `budget` of false episodes such as
+        "1/week", or alarms on that share of normal rows."""
+        from edge_lstm.tasks.anomaly.threshold import moved
 
-        if (score is None) == (false_alarm_rate is None):
-            raise firmware_ref.EdgeLstmError("give either a score or a false-alarm rate")
-        detector_of(self.network)
-        if false_alarm_rate is not None:
-            score = threshold_for(self.training["score_tail"], false_alarm_rate)
-        return with_threshold(self, score or 0.0)
+        return moved(self, score, budget=budget, false_alarm_rate=false_alarm_rate)

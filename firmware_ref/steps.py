@@ -64,7 +64,7 @@ class Steps:
         most = _MOST_TOLD // (1 if self.coming is None else max(self.coming[:1].size, 1)) + 1
         for segment in self.segments():
             if segment.start in resets:
-                stream.reset()
+                stream.restart()
             for start in range(segment.start, segment.stop, most):
                 part = slice(start, min(start + most, segment.stop))
                 results[part] = stream.advance(self.readings[part], self.told(part))

@@ -16,6 +16,7 @@ from firmware_ref.files import PathLike, reading_archive, write_archive
 from firmware_ref.ir.arithmetic import Kernel, kernel
 from firmware_ref.ir.graph import Array, Graph, Value
 from firmware_ref.ir.op import Op
+from firmware_ref.learning import LASTING, LEARN, MOST_STEPS
 from firmware_ref.readings import as_array, coming_after_each, coming_after_one
 from firmware_ref.remainders import (
     REMAINDER,
@@ -165,6 +166,25 @@ class Stream(Copyable):
         self._keep_track(None)
         befores = [state.before for state in self.graph.states]
         self._write_state([np.zeros(value.shape, self.graph.dtype(value)) for value in befores])
+
+    def restart(self) -> None:
+        """After a long gap: a reset, but a detector keeps what it has learnt to be normal."""
+        is_detector = any(state.name == LEARN for state in self.graph.states)
+        kept = {name: a for name, a in self.state.items() if name in LASTING} if is_detector else {}
+        self.reset()
+        if kept:
+            self.state = self.state | kept
+
+    def learn(self, steps: int) -> None:
+        """Makes a detector take the next `steps` readings as normal. It raises no alarm on them."""
+        state = self.state
+        if LEARN not in state:
+            raise EdgeLstmError(
+                "only an anomaly detector can learn; an older one must be retrained"
+            )
+        if not (isinstance(steps, int | np.integer) and 0 <= steps <= MOST_STEPS):
+            raise EdgeLstmError(f"learn takes from 0 to {MOST_STEPS:,} steps, not {steps!r}")
+        self.state = state | {LEARN: np.full(1, steps, np.float32)}
 
     @property
     def state(self) -> dict[str, Array]:

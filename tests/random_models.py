@@ -7,9 +7,11 @@ import numpy as np
 
 from edge_lstm.model import Model
 from edge_lstm.quantize.rounding import integer_graph
-from edge_lstm.tasks.anomaly.detection import with_detector
+from edge_lstm.tasks.anomaly.fitting import fitted
 from edge_lstm.tasks.forecast.network import evidence_of, new_weights
 from firmware_ref.cells import CELLS, NARROW
+from firmware_ref.heads.anomaly import Monitor
+from firmware_ref.heads.anomaly.lookahead import Lookahead
 from firmware_ref.heads.calendar import Calendar
 from firmware_ref.heads.classifier import Classifier
 from firmware_ref.heads.deviations import Deviations
@@ -107,13 +109,17 @@ def random_classifier(inputs=3, hidden=12, cell="lstm", classes=5, seed=0):
 
 
 def random_detector(inputs=3, hidden=12, cell="lstm", seed=0, **options):
+    """With pooled shapes, a relation, and an input that is watched by its rate."""
+    targets, ahead = tuple(range(inputs)), (1, 3)
     network = random_model(
-        inputs, hidden, cell=cell, seed=seed, targets=range(inputs), **options
+        inputs, hidden, cell=cell, seed=seed, targets=targets, horizon=len(ahead), **options
     ).network
+    predictor = Lookahead(ahead, network.output.gain, network.output.weights, targets)
+    head = Monitor(predictor, targets, f32(np.full(inputs, 0.25)), targets[1:-1][:1], season=30)
+    scaling = replace(network.scaling, level_gain=0 * network.scaling.level_gain)
     readings = calm_readings(300, inputs, seed)
     readings[:, -1] = 0.9 * readings[:, 0] + 0.1 * readings[:, -1]  # so that there is a relation
-    steps = Steps(readings, np.zeros(0, int), np.arange(len(readings)))
-    return model_of(with_detector(network, steps, readings)).with_threshold(0.1)
+    return model_of(fitted(Network(scaling, network.layers, head), Steps.of(readings), 200))
 
 
 def random_import(inputs=3, hidden=12, cell="lstm", window=5, seed=0, layers=2):

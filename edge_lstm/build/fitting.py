@@ -35,7 +35,7 @@ def read_job(data: Any, columns: Columns, settings: Settings) -> Job:
 
 def job_of(log: Log, columns: Columns, settings: Settings) -> Job:
     task = task_named(settings.task)
-    for option in ("horizon", "interval"):
+    for option in ("horizon", "interval", "budget"):
         if option not in task.options and getattr(settings, option) != getattr(Settings, option):
             raise EdgeLstmError(f"--{option} does not apply to the {settings.task} task")
     if columns.known and "horizon" not in task.options:
@@ -99,7 +99,11 @@ def seen_rows(job: Job, split: Split) -> SeenRows:
 
 
 def tested(model: Model, job: Job) -> Model:
-    return model.noting(results=evaluate(model, Scoring(job.series))[1])
+    evaluation, report = evaluate(model, scoring := Scoring(job.series))
+    corrected = task_named(model.task).corrected(model, evaluation)
+    if corrected.integer_graph is not model.integer_graph:
+        report = evaluate(corrected, scoring)[1]
+    return corrected.noting(results=report)
 
 
 def trained(settings: Settings, job: Job, observer: Observer | None = None) -> Model:

@@ -159,7 +159,7 @@ def one_for_all(
     model = _up_to_date(path, recipe := _recipe(joint, make)) or _saved(run(joint), recipe, path)
     for name, job in jobs.items():
         report = model.training.results
-        if not joint.series.by_sequence:
+        if not (joint.series.by_sequence or task_named(settings.task).holds_out_logs(len(jobs))):
             series = replace(
                 job.series, cadence=model.cadence, markers=model.network.scaling.markers
             )
@@ -193,9 +193,8 @@ def joined(jobs: list[Job], settings: Settings) -> Job:
     pieces, sizes, clock = [], [0, 0, 0], 0.0
     cadence = cadence if cadence.period else Cadence(1.0)
     for part in range(3):
-        for job in jobs:
-            edges = 0, *settings.boundaries(job.series.rows), job.series.rows
-            if (piece := job.series.only(slice(edges[part], edges[part + 1]))).rows:
+        for piece in _pieces(jobs, part, settings):
+            if piece.rows:
                 piece, clock = _moved_beyond(piece, clock, cadence)
                 pieces.append(piece)
             sizes[part] += piece.rows
@@ -217,6 +216,18 @@ def _moved_beyond(piece: Series, clock: float, cadence: Cadence) -> tuple[Series
     seconds = seconds + np.ceil((earliest - np.nanmin(seconds)) / WEEK) * WEEK
     moved = _with_records(piece, seconds=seconds, offsets=np.full(piece.rows, offset))
     return moved, float(np.nanmax(seconds))
+
+
+def _pieces(jobs: list[Job], part: int, settings: Settings) -> list[Series]:
+    """The logs that make up one part, or each log's share of it."""
+
+    def share(count: int) -> slice:
+        edges = 0, *jobs[0].boundaries(count), count
+        return slice(edges[part], edges[part + 1])
+
+    if task_named(settings.task).holds_out_logs(len(jobs)):
+        return [job.series for job in jobs[share(len(jobs))]]
+    return [job.series.only(share(job.series.rows)) for job in jobs]
 
 
 def _numbered_runs(series: Series, number: int) -> Series:

@@ -106,7 +106,14 @@ def _run_fleet(
                 _log.info(
                     "%d of %d: %s, %s", len(members), len(devices), member.name, member.status
                 )
-    _print_fleet(sorted(members, key=lambda member: member.name))
+    shared = [member for member in members if training.shared and member.report]
+    if task_named(training.settings.task).holds_out_logs(len(shared)):  # they have one report
+        print_comparison(shared[0].report or {})
+        print(f"wrote {shared[0].path}, from {len(shared)} recordings")
+        if others := [member for member in members if not member.report]:
+            _print_fleet(others)
+    else:
+        _print_fleet(sorted(members, key=lambda member: member.name))
     if failed := [member.name for member in members if not member.report]:
         raise EdgeLstmError(
             f"{len(failed)} of {len(members)} device(s) failed: {', '.join(failed[:20])}"

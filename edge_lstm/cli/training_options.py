@@ -11,6 +11,7 @@ from edge_lstm.cli import options as o
 from edge_lstm.cli.groups import Group
 from edge_lstm.cli.options import fraction
 from edge_lstm.cli.reading import Reading
+from edge_lstm.cli.threshold import Budget
 from edge_lstm.training.settings import Settings
 
 Horizon = Annotated[
@@ -45,7 +46,7 @@ Seed = Annotated[int, Option(help="The same seed gives the same model.")]
 GroupBy = Annotated[
     str | None, Option(metavar="COL", help="Treat each value of this column as a device.")
 ]
-Shared = Annotated[bool, Option("--shared", help="One model for all devices, or all runs.")]
+Shared = Annotated[bool, Option("--shared", help="One model for all devices, runs or recordings.")]
 WorkerCount = Annotated[
     int | None, Option("--workers", min=1, help="Models to train at once. [default: one per core]")
 ]
@@ -63,6 +64,7 @@ def _settings(
     share_channels: ShareChannels = None,
     interval: Interval = Settings.interval,
     season: Season = None,
+    budget: Budget = None,
     false_alarm_rate: o.FalseAlarmRate = Settings.false_alarm_rate,
     split: Split = None,
     max_loss: o.MaxLoss = Settings.max_loss,
@@ -74,6 +76,7 @@ def _settings(
         share_channels=share_channels,
         interval=interval,
         season=season,
+        budget=budget,
         false_alarm_rate=false_alarm_rate,
         split=o.numbers(split) if split else None,
         max_loss=max_loss,

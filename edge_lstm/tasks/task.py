@@ -55,7 +55,7 @@ class Task(ABC):
     target_kind: ClassVar[TargetKind]
     usual_updates: ClassVar[int]
     ranked_by: ClassVar[str]  # what `validation_error` is, in words
-    options: ClassVar[tuple[str, ...]] = ()  # which of `horizon` and `interval` apply
+    options: ClassVar[tuple[str, ...]] = ()  # which of the settings that few tasks have apply
 
     # Reading
 
@@ -69,6 +69,10 @@ class Task(ABC):
 
     def joins_as_runs(self, logs: int) -> bool:
         """Whether a model shared by this many logs keeps each whole, rather than split by time."""
+        return False
+
+    def holds_out_logs(self, logs: int) -> bool:
+        """Whether, short of joining them as runs, it validates and tests on the last of them."""
         return False
 
     # Training
@@ -147,6 +151,10 @@ class Task(ABC):
 
     @abstractmethod
     def loss_terms(self, evaluation: Evaluation) -> LossTerms | None: ...
+
+    def corrected(self, model: AnyModel, held_out: Evaluation) -> AnyModel:
+        """With any promise mended that the test part shows to be broken."""
+        return model
 
     # Showing
 

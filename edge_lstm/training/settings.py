@@ -21,7 +21,8 @@ class Settings:
     share_channels: bool | None = None  # one set of weights for all targets; None to try both
     interval: float = 0.0
     season: int | None = None  # steps in a cycle; None to look for one, 0 for none
-    false_alarm_rate: float = 0.002
+    budget: str | None = None  # of a detector's false episodes, such as "1/week"
+    false_alarm_rate: float = 0.0  # or as a share of normal rows; 0 leaves it to the budget
     split: tuple[float, ...] | None = None  # training, validation, test
     updates: int | None = None  # None for the task's usual budget
     learning_rate: float = 0.01
@@ -38,7 +39,7 @@ class Settings:
             "dropout": (0, 0.9),
             "horizon": (1, MAX_HORIZON),
             "interval": (0, 0.999),
-            "false_alarm_rate": (1e-12, 0.5),
+            "false_alarm_rate": (0, 0.5),
             "updates": (0, 10**7),
             "learning_rate": (1e-6, 1),
             "weight_decay": (0, 10),
@@ -54,6 +55,8 @@ class Settings:
                 raise EdgeLstmError(f"{what} must be from {low} to {high:,}, not {value}")
         if self.season and not 2 <= self.season <= MAX_SEASON:
             raise EdgeLstmError(f"a season has 2 to {MAX_SEASON:,} steps, not {self.season}")
+        if self.budget and self.false_alarm_rate:
+            raise EdgeLstmError("give either a budget or a false-alarm rate")
         split = self.split
         if split and (len(split) != 3 or min(split[:2]) <= 0 or split[2] < 0):
             raise EdgeLstmError(

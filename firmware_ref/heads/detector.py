@@ -1,4 +1,4 @@
-"""An anomaly score and an alarm, from a forecaster's errors and the readings themselves."""
+"""The detector of older model files, whose float twins are traced on loading. See `anomaly/`."""
 
 from __future__ import annotations
 

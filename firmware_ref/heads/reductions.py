@@ -19,12 +19,14 @@ def fold_max(x: Value, size: int = 1) -> Value:
     return x
 
 
-def total(x: Value) -> Value:
-    if x.size == 1:
+def total(x: Value, size: int = 1) -> Value:
+    """The elementwise sum of the blocks of `size` that make up `x`."""
+    if x.size == size:
         return x
-    half = x.size // 2
-    paired = total(ops.add(ops.slice_of(x, 0, half), ops.slice_of(x, half, half)))
-    return ops.add(paired, ops.slice_of(x, x.size - 1, 1)) if x.size % 2 else paired
+    blocks = x.size // size
+    half = blocks // 2 * size
+    paired = total(ops.add(ops.slice_of(x, 0, half), ops.slice_of(x, half, half)), size)
+    return ops.add(paired, ops.slice_of(x, x.size - size, size)) if blocks % 2 else paired
 
 
 def tiled(x: Value, size: int) -> Value:

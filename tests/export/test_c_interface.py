@@ -177,3 +177,21 @@ def test_an_export_whose_integer_entry_is_wrong_is_refused(tmp_path, monkeypatch
     monkeypatch.setattr("edge_lstm.deploy.targets.c.c_source", faulty)
     with pytest.raises(EdgeLstmError, match="differ from the reference"):
         edge_lstm.export(random_model(1, 4), "c", tmp_path, name="m", portable=True)
+
+
+def test_learn_and_the_reasons_are_those_of_python(tmp_path):
+    model, readings = sampled(TASKS["anomaly"]("lstm"), 60), calm_readings(90, 3) + 40
+    library, stream = Library(model, tmp_path, portable=True), model.stream("numpy")
+    untaught = library.run(readings[:30])
+    assert untaught.tobytes() == stream.run(readings[:30]).tobytes()
+    library.c.m_learn(library.state, 40)
+    stream.learn(40)
+    taught = library.run(readings[30:])
+    assert taught.tobytes() == stream.run(readings[30:]).tobytes()
+    assert not taught[:40, 1].any()
+    assert library.c.m_skip(library.state, 1000) == 1
+    stream.restart()
+    after_a_gap = library.run(readings[:5])
+    assert after_a_gap.tobytes() == stream.run(readings[:5]).tobytes()
+    assert untaught[:5, 1].all() and not after_a_gap[:5, 1].any()
+    assert f"#define M_REASON_LEVEL {untaught[-1, 4]:.0f}\n" in (tmp_path / "m.h").read_text()

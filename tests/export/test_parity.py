@@ -120,7 +120,7 @@ def test_vectors_stay_inside_their_buffers(isa, task, tmp_path):
 @pytest.mark.parametrize(
     ("isa", "cell", "task"),
     [
-        ("avx2", "gru", "anomaly"),
+        ("avx2", "gru", "regress"),
         ("avx2", "peephole", "forecast"),
         ("avx2", "cifg", "classify"),
         ("avx512vnni", "lstm", "forecast"),

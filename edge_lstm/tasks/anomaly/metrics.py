@@ -1,4 +1,4 @@
-"""Alarms against labels, row by row, with no point adjustment."""
+"""Alarms against labels, as episodes, and row by row with no point adjustment."""
 
 from __future__ import annotations
 
@@ -58,21 +58,38 @@ def average_precision(scores: Array, labels: Array) -> float | None:
     return _share(np.sum(np.diff(hits, prepend=0) * hits / (last_of_tie + 1)), labels.sum())
 
 
+def spans(flags: Array) -> Array:
+    """Each run of true values, as its first row and the row after its last."""
+    return np.flatnonzero(np.diff(flags, prepend=False, append=False)).reshape(-1, 2)
+
+
+def episodes(alarms: Array, labels: Array | None) -> dict[str, Any]:
+    """An episode is false if none of its rows is labelled."""
+    raised = spans(alarms)
+    if labels is None:
+        return {"episodes": len(raised)}
+    faults = spans(labels)
+    delays = [alarms[start:end].argmax() for start, end in faults if alarms[start:end].any()]
+    labelled_before = np.append(0, np.cumsum(labels))[raised]
+    return {
+        "episodes": len(raised),
+        "false_episodes": int(np.sum(np.diff(labelled_before) == 0)),
+        "events_found": _share(len(delays), len(faults)),
+        "detection_delay": _share(sum(delays), len(delays)),
+    }
+
+
 def detection(scores: Array, alarms: Array, labels: Array | None) -> dict[str, Any]:
-    metrics: dict[str, Any] = {"alarm_rate": float(alarms.mean())}
+    metrics = {"alarm_rate": float(alarms.mean())} | episodes(alarms, labels)
     if labels is None:
         return metrics
     hits = (alarms & labels).sum()
-    events = np.flatnonzero(np.diff(labels, prepend=False, append=False)).reshape(-1, 2)
-    delays = [alarms[start:end].argmax() for start, end in events if alarms[start:end].any()]
     return metrics | {
         "precision": _share(hits, alarms.sum()),
         "recall": _share(hits, labels.sum()),
         "f1": _share(2 * hits, alarms.sum() + labels.sum()),
         "false_alarm_rate": _share(alarms.sum() - hits, (~labels).sum()),
         "missed_alarm_rate": _share(labels.sum() - hits, labels.sum()),
-        "events_found": _share(len(delays), len(events)),
-        "detection_delay": _share(sum(delays), len(delays)),
         "pr_auc": average_precision(scores, labels),
     }
 

@@ -6,15 +6,20 @@ from typing import Any
 
 from edge_lstm.tasks.streaming import Slot, Streaming
 from firmware_ref import Model
+from firmware_ref.heads.anomaly import Monitor
+from firmware_ref.heads.anomaly.statistics import REASONS
 from firmware_ref.heads.detector import Detector
 
 
 class AnomalyStreaming(Streaming):
     def line(self, model: Model) -> dict[str, Any]:
         head = model.network.output
-        assert isinstance(head, Detector)
-        channels = [model.inputs[k] for k in head.targets]
-        return {"score": Slot(0), "alarm": Slot(1, is_flag=True), "channel": Slot(2, channels)}
+        assert isinstance(head, Monitor | Detector)
+        choices = {"channel": [model.inputs[k] for k in head.targets], "reason": list(REASONS)}
+        return {
+            name: Slot(position, choices.get(name, ()), is_flag=name in ("alarm", "event"))
+            for position, name in enumerate(model.outputs)
+        }
 
 
 STREAMING = AnomalyStreaming()

@@ -2,86 +2,114 @@
 
 from __future__ import annotations
 
-import logging
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from edge_lstm.data.markers import without_markers
+from edge_lstm.data.log import Log
 from edge_lstm.data.options import ReadOptions
 from edge_lstm.data.series import Series
-from edge_lstm.data.split import TRAINING, Split
-from edge_lstm.engines import quickest_for
+from edge_lstm.data.split import TRAINING, VALIDATION, Split
 from edge_lstm.quantize.recovery import Loss
-from edge_lstm.tasks import errors, plotting
-from edge_lstm.tasks.anomaly import metrics
-from edge_lstm.tasks.anomaly.detection import probe, with_detector
-from edge_lstm.tasks.anomaly.one_step_network import new_forecaster
-from edge_lstm.tasks.anomaly.threshold import detector_of, score_tail, threshold_for, with_threshold
+from edge_lstm.tasks import plotting
+from edge_lstm.tasks.anomaly import correction, metrics, threshold
+from edge_lstm.tasks.anomaly.budget import Budget
+from edge_lstm.tasks.anomaly.fitting import fitted
+from edge_lstm.tasks.anomaly.network import around_import, new_detector
+from edge_lstm.tasks.anomaly.probes import probe
+from edge_lstm.tasks.anomaly.reaches import mean_where
+from edge_lstm.tasks.anomaly.recording import Recording
+from edge_lstm.tasks.anomaly.threshold import detector_of
 from edge_lstm.tasks.calibration_data import CalibrationData
 from edge_lstm.tasks.evaluation import Evaluation, Scoring
 from edge_lstm.tasks.forecast.task import PredictingTask
-from edge_lstm.tasks.job import Job
+from edge_lstm.tasks.job import Columns, Job
 from edge_lstm.tasks.task import Charts, LossTerms, Report
 from edge_lstm.training.settings import Settings
 from firmware_ref import Model
 from firmware_ref.files import PathLike
-from firmware_ref.heads.detector import WARM_UP
-from firmware_ref.ir.graph import Array
+from firmware_ref.heads.anomaly import Monitor
+from firmware_ref.heads.anomaly.episodes import EDGE
+from firmware_ref.heads.anomaly.head import WARM_UP
+from firmware_ref.heads.anomaly.lookahead import AHEAD
+from firmware_ref.heads.readout import Readout
+from firmware_ref.ir.graph import Array, Graph
 from firmware_ref.model import AnyModel
 from firmware_ref.network import Network
 
 if TYPE_CHECKING:
     from edge_lstm.training.fit import Objective
 
-_NEGLIGIBLE_ERROR = 0.05  # a detector's errors are scaled so that the largest in training is 1
-_log = logging.getLogger(__name__)
+_SPLIT = (60, 20, 20)  # the threshold needs more validation than early stopping does
+_NEGLIGIBLE_ERROR = 0.1  # standard deviations
+_MANY_LOGS = 10
+
+
+def _mean_error(graph: Graph, data: CalibrationData) -> float:
+    """Of all predictions on the validation part, in standard deviations of their signals."""
+    errors = data.results(probe(graph, "errors"))
+    return float(mean_where(errors, errors >= 0).mean())
 
 
 class AnomalyTask(PredictingTask):
     usual_updates = 600
     ranked_by = "how well the int8 model predicts the validation part, since there are no labels"
+    options = ("budget",)
+
+    def job(self, log: Log, columns: Columns, settings: Settings) -> Job:
+        job = super().job(log, columns, replace(settings, split=settings.split or _SPLIT))
+        Budget.of(settings.budget, job.series.cadence.period)  # before training, not after
+        return job
+
+    def holds_out_logs(self, logs: int) -> bool:
+        return logs >= _MANY_LOGS
 
     def untrained(
         self, job: Job, split: Split, settings: Settings, rng: np.random.Generator
     ) -> Network:
-        return new_forecaster(job.series, split.end_of(TRAINING), job.targets, settings, rng)
+        return new_detector(job.series, split.end_of(TRAINING), job.targets, settings, rng)
 
     def objective(
         self, network: Network, job: Job, split: Split, settings: Settings, rng: np.random.Generator
     ) -> Objective:
-        from edge_lstm.tasks.anomaly.one_step_objective import ForecastObjective
+        from edge_lstm.tasks.anomaly.objective import LookaheadObjective
 
-        return ForecastObjective(network, job.series, split, settings, rng)
+        return LookaheadObjective(network, job.series, split, settings, rng)
+
+    def calibration_data(self, network: Network, job: Job, split: Split) -> CalibrationData:
+        ends = split.end_of(TRAINING), split.end_of(VALIDATION)
+        return CalibrationData.until(job.series, *ends, outputs=len(job.targets) * len(AHEAD))
 
     def completed(self, network: Network, data: CalibrationData) -> Network:
-        truth = without_markers(data.steps.readings, data.series.markers)
-        return with_detector(network, data.steps, truth)
+        if isinstance(network.output, Readout):
+            network = around_import(network, network.output, data.series)
+        return fitted(network, data.steps, max(int(data.validation[0]), len(data.steps) // 2))
 
     def rounding_loss(self, network: Network, data: CalibrationData) -> Loss:
-        exact = data.results(probe(network.trace().graph, "error"))
-        negligible = np.full(exact.shape[1], _NEGLIGIBLE_ERROR)
-        return lambda graph: errors.rounding_loss(
-            exact, data.results(probe(graph, "error")), negligible
-        )
+        exact = _mean_error(network.trace().graph, data)
+        return lambda graph: abs(_mean_error(graph, data) - exact) / (exact + _NEGLIGIBLE_ERROR)
 
     def finished(self, model: AnyModel, data: CalibrationData, settings: Settings) -> AnyModel:
-        steps = data.steps
-        scores = steps.replay(quickest_for(model.graph(), len(steps)))[np.unique(steps.of_row), 0]
-        tail = score_tail(scores)
-        if left_out := tail["left_out"]:
-            _log.info("%d training rows look anomalous, and did not set the threshold", left_out)
-        threshold = threshold_for(tail, settings.false_alarm_rate)
-        return with_threshold(model.noting(score_tail=tail), threshold)
+        budget = Budget.of(settings.budget, model.cadence.period)
+        tail = threshold.score_tail(Recording.of(model, data.steps), data.validation)
+        model = model.noting(score_tail=tail | {"budget": str(budget)})
+        if settings.false_alarm_rate:
+            return threshold.moved(model, false_alarm_rate=settings.false_alarm_rate)
+        # The default budget is a ceiling, and no reason to alarm inside the normal range.
+        least = 0.0 if settings.budget else EDGE
+        return threshold.with_threshold(model, max(threshold.threshold_for(tail, budget), least))
+
+    def corrected(self, model: AnyModel, held_out: Evaluation) -> AnyModel:
+        return correction.corrected(model, held_out)
 
     def warm_up(self, model: Model, data: CalibrationData) -> int:
         return WARM_UP
 
     def validation_error(self, model: Model, data: CalibrationData) -> float:
-        rmse = np.sqrt(np.mean(np.square(data.results(probe(model.graph(), "error"))), axis=0))
-        return float(np.mean(rmse / detector_of(model.network).error_gain))
+        return _mean_error(model.graph(), data)
 
     def read_scoring(
         self, model: Model, data: Any, read: ReadOptions, labels: PathLike | None
@@ -121,20 +149,22 @@ class AnomalyTask(PredictingTask):
         return None if ours.get("f1") is None or ours["f1"] > (baseline["f1"] or -1) else ""
 
     def charts(self, evaluation: Evaluation, report: Report) -> Charts:
-        results, threshold = evaluation.results, detector_of(evaluation.model.network).threshold
+        results, level = evaluation.results, detector_of(evaluation.model.network).threshold
         with plotting.drawing(drawn := list[str](), height=3.2) as axes:
             if evaluation.truth is not None:
                 plotting.shade(axes, evaluation.truth, (0, 1), color="#fce8e6", label="labelled")
             plotting.shade(
                 axes, results["int8"][:, 1], (0.96, 1), color="#d93025", label="int8 alarm"
             )
-            axes.axhline(threshold, color="black", lw=0.8, ls="--", label="threshold")
+            axes.axhline(level, color="black", lw=0.8, ls="--", label="threshold")
             plotting.plot_series(axes, {name: results[name][:, 0] for name in ("float", "int8")})
         return {"Scores and alarms": drawn}
 
     def facts(self, network: Network) -> dict[str, Any]:
         detector = detector_of(network)
-        return {"season": detector.forecast.season, "threshold": detector.threshold}
+        if not isinstance(detector, Monitor):
+            return {"season": detector.forecast.season, "threshold": detector.threshold}
+        return {name: getattr(detector, name) for name in ("season", "threshold", "delay_steps")}
 
 
 TASK = AnomalyTask()

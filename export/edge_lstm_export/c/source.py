@@ -19,9 +19,11 @@ from edge_lstm_export.c.tasks import TaskWriter
 from edge_lstm_export.c.variant import Variant
 from edge_lstm_export.names import check_name
 from edge_lstm_export.plan import Phase, viewed
+from firmware_ref.heads.anomaly.statistics import REASONS
 from firmware_ref.ir import arithmetic
 from firmware_ref.ir.graph import Array, CellSpan, Graph, Value
 from firmware_ref.ir.op import Op
+from firmware_ref.learning import LASTING, MOST_STEPS
 from firmware_ref.stream import NumpyStream
 
 _CALLER_FRAME = 64  # bytes of stack that `_self_test` and `_skip` take beside their arrays
@@ -113,6 +115,9 @@ def generate(
         "labels": labels,
         "sampling": sampling,
         "stack": stack,
+        "reasons": REASONS,
+        "lasting": LASTING,
+        "most_learnt": MOST_STEPS,
         "Phase": Phase,
         "comment_text": comment_text,
         "index_names": index_names,

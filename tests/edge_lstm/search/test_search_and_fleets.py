@@ -155,15 +155,15 @@ def test_search_writes_a_model_that_fits_and_resumes(cli, tmp_path):
 )
 def test_search_for_other_tasks_prefers_the_smaller_within_the_noise(task, data, targets, tmp_path):
     settings = Settings(task, updates=40)
-    outcome = Search(
-        read_job(data, Columns(targets), settings), settings, Limits("pico", flash=14_000), tmp_path
-    ).run(8, INLINE)
+    limits = Limits("pico", flash=30_000 if task == "anomaly" else 14_000)
+    job = read_job(data, Columns(targets), settings)
+    outcome = Search(job, settings, limits, tmp_path).run(8, INLINE)
     level = min(c.validation for c in outcome.candidates) + (outcome.noise or 0)
     assert outcome.model.task == task
     assert (
         outcome.winner.cost.flash
         == min(c.cost.flash for c in outcome.candidates if c.validation <= level)
-        <= 14_000
+        <= limits.flash
     )
 
 

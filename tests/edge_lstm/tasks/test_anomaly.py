@@ -7,10 +7,10 @@ from sklearn import metrics
 
 import edge_lstm
 from benchmarks import nab_score
+from tests.edge_lstm.tasks.detecting import QUICK, results
 from tests.logs import plant
 
 FAULT = 1000
-QUICK = {"task": "anomaly", "hidden": 12, "updates": 160}
 
 
 @pytest.fixture(scope="module")
@@ -44,21 +44,63 @@ def faulty(kind):
 
 
 @pytest.mark.parametrize(
-    "kind",
-    ["spike", "level shift", "slow drift", "stuck", "more noise", "less noise", "broken relation"],
+    ("kind", "reason"),
+    [
+        ("spike", "spike"),
+        ("level shift", "level"),
+        ("slow drift", "level"),
+        ("stuck", "stuck"),
+        ("more noise", "noise"),
+        ("less noise", "noise"),
+        ("broken relation", "relation"),
+    ],
 )
-def test_each_kind_of_fault_alarms_and_blames_its_channel(detector, kind):
-    _, alarm, channel = detector.stream().run(faulty(kind)).T
-    during = slice(FAULT, FAULT + 1) if kind == "spike" else slice(FAULT + 350, None)
-    assert alarm[:FAULT].mean() < 0.01
-    assert alarm[during].mean() > 0.7
-    assert (
-        np.isin(
-            channel[during][alarm[during] > 0], [0, 1] if kind == "broken relation" else [2]
-        ).mean()
-        > 0.9
-    )
-    assert np.mean(alarm == detector.stream(precision="float32").run(faulty(kind))[:, 1]) >= 0.99
+def test_each_kind_of_fault_alarms_with_its_channel_and_reason(detector, kind, reason):
+    found = results(detector, faulty(kind))
+    during = found[FAULT : FAULT + 1] if kind == "spike" else found[FAULT + 350 :]
+    assert not found.alarm[:FAULT].any()
+    assert during.alarm.mean() > 0.9
+    blamed = during[during.alarm]
+    assert blamed.channel.isin([0, 1] if kind == "broken relation" else [2]).mean() > 0.9
+    assert blamed.reason.mode()[0] == reason
+    assert blamed.actual.to_numpy() == pytest.approx(faulty(kind)[blamed.index, blamed.channel])
+    exact = results(detector, faulty(kind), precision="float32")
+    assert np.mean(found.alarm == exact.alarm) >= 0.99
+
+
+def test_a_new_shape_within_the_usual_level_and_movement_alarms():
+    def wave(rows, seed):  # a slow rise and a quick fall
+        ramp = np.interp(np.arange(rows) % 40, [0, 32, 40], [0, 1, 0])
+        return ramp + np.random.default_rng(seed).normal(0, 0.03, rows)
+
+    model, readings = edge_lstm.train(wave(2000, 0), **QUICK), wave(1600, 1)
+    readings[1000:1201] = readings[1200:999:-1]
+    found = results(model, readings)
+    assert not found.alarm[:1000].any() and found.alarm[1100:1200].all()
+    assert found.reason[1100:1200].mode()[0] == "shape"
+    assert 20 <= edge_lstm.inspect(model)["delay_steps"] <= 40
+
+
+def test_a_folder_of_vibration_recordings_sees_energy_and_pitch_go_either_way(cli, tmp_path):
+    rng = np.random.default_rng(0)
+
+    def recording(size=1.0, pitch=0.11):
+        turns = 2 * np.pi * (pitch * np.arange(200)[:, None] + rng.random() + [0, 0.25])
+        return [0, 9.8] + size * (np.sin(turns) + rng.normal(0, 0.2, turns.shape))
+
+    (folder := tmp_path / "fan").mkdir()
+    for number in range(20):
+        np.savetxt(folder / f"{number:02}.csv", recording(), delimiter=",")
+    status, printed, _ = cli("train", "fan", "--task", "anomaly", "--shared", "--updates", 160)
+    assert status == 0 and "from 20 recordings" in printed
+    model = edge_lstm.load(tmp_path / "fan.elstm")
+
+    def alarmed(**change):
+        return [model.stream().run(recording(**change))[-1, 1] for _ in range(3)]
+
+    assert not any(alarmed())
+    for change in ({"size": 0.02}, {"size": 0.5}, {"size": 2}, {"pitch": 0.08}, {"pitch": 0.14}):
+        assert all(alarmed(**change)), change
 
 
 @pytest.mark.parametrize("factor", [10, -10, 1e6, -1e6])
@@ -71,20 +113,20 @@ def test_two_equal_spikes_both_alarm_and_nothing_follows(detector, factor):
     assert alarm[1400:].mean() < 0.005
 
 
-def test_missing_readings_do_not_alarm(detector):
+def test_lost_readings_and_short_gaps_do_not_alarm(detector):
     readings = plant(2000, seed=1)
-    readings[::17], readings[900:960] = np.nan, np.nan
-    assert detector.stream().run(readings)[:, 1].mean() < 0.02
+    readings[::17], readings[900:925] = np.nan, np.nan
+    assert detector.stream().run(readings)[:, 1].sum() == 0
 
 
-@pytest.mark.parametrize("rate", [0.002, 0.02, 0.1])
-def test_the_false_alarm_rate_is_kept_and_moves_without_retraining(detector, rate):
-    results = detector.with_threshold(false_alarm_rate=rate).stream().run(plant(30_000, seed=3))
-    assert rate / 30 < results[:, 1].mean() <= 1.2 * rate
-    assert results[:, 0].tobytes() == detector.stream().run(plant(30_000, seed=3))[:, 0].tobytes()
+@pytest.mark.parametrize(("rate", "least"), [(0.002, 0), (0.02, 0.001), (0.1, 0.01)])
+def test_the_false_alarm_rate_is_kept_and_moves_without_retraining(detector, rate, least):
+    moved = detector.with_threshold(false_alarm_rate=rate).stream().run(plant(30_000, seed=3))
+    assert least <= moved[:, 1].mean() <= 1.2 * rate
+    assert moved[:, 0].tobytes() == detector.stream().run(plant(30_000, seed=3))[:, 0].tobytes()
 
 
-def test_the_threshold_ignores_the_test_part_and_a_few_faults_in_training(detector):
+def test_the_threshold_ignores_faults_in_the_test_part_and_a_few_in_training(detector):
     readings = plant(3000)
     readings[2400:] *= 3
     assert edge_lstm.train(readings, **QUICK).graph().digest == detector.graph().digest

@@ -22,7 +22,8 @@ def test_the_models_that_every_back_end_is_tested_on_hold_every_op_layer_and_hea
     models = [make("lstm") for make in TASKS.values()] + [make() for make in IMPORTS.values()]
     graphs = [*(model.graph() for model in models), rare_ops("int8")[0]]
     assert {value.op for graph in graphs for value in graph.values} == set(Op)
-    assert {kind for model in models for kind in kinds_in(model.network)} == set(PARTS)
+    held = {kind for model in models for kind in kinds_in(model.network)}
+    assert held == set(PARTS) - {"detector"}  # only older files have one, such as tests/stored's
 
 
 def kinds_in(item):
