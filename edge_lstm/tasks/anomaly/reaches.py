@@ -27,7 +27,9 @@ _FEW_SAMPLES = 3.0  # widens a range that rests on few independent samples
 _MANY_CHANNELS = 8  # each is one more chance of a false alarm, which matters less beyond this
 _WANDER = 32.0  # widens all ranges of a channel whose level never settled
 _GROSS = 3.0  # times the 99th percentile, past which a training value is a fault itself
-_LIMIT = 4.0  # times its extreme, past which a step counts no further in an average
+# A step counts no further than both of these in an average, so that an alarm ends soon after its
+# cause: times the most that one step did on normal data, and times the reach.
+_LIMIT, _LIMIT_IN_REACHES = 4.0, 8.0
 _STILL = 1.0  # a size that normally falls to half may be as small as it likes
 
 
@@ -45,7 +47,7 @@ def centred(names: tuple[str, ...], measured: Array, counts: Array, patience: fl
     is_size = ranges.each(lambda s: s.is_size) > 0
     centre = np.where(is_size, np.maximum(centre, LEAST_SIZE), centre)
     centre[np.isin(np.repeat(names, ranges.width), _COUNTS)] = 1
-    extreme = np.abs(measured - centre).max(axis=0, where=counts, initial=1 / 4)
+    extreme = np.abs(measured - centre).max(axis=0, where=counts, initial=LEAST_SIZE)
     limit = np.where(ranges.each(lambda s: s.memory) > 1, _LIMIT * extreme, UNWATCHED)
     return replace(ranges, centre=centre.astype("f4"), limit=limit.astype("f4"))
 
@@ -74,7 +76,8 @@ def with_reaches(ranges: Ranges, statistics: Array, counts: Array) -> Ranges:
     one_sided = (ranges.each(lambda s: s.two_sided) == 0) | (is_size & (highest[1] > _STILL))
     reach[0, never_moved] = reach[1, one_sided] = UNWATCHED
     up, down = reach.astype("f4")
-    return replace(ranges, up=up, down=down, margin=margin.astype("f4"))
+    limit = np.maximum(ranges.limit, _LIMIT_IN_REACHES * up * np.where(is_size, centre, 1))
+    return replace(ranges, limit=limit.astype("f4"), up=up, down=down, margin=margin.astype("f4"))
 
 
 def _wander(statistics: Array) -> Array:

@@ -97,7 +97,7 @@ def test_an_alarm_rides_out_a_flickering_score_and_the_table_knows_it(detector):
         assert np.flatnonzero(found.event).tolist() == spans(found.alarm)[:, 0].tolist()
         assert (found.score == recording.scores).all()
     (first, end), _ = spans(recording.alarms(EDGE))
-    assert first == 1000 and 1390 + HOLD <= end < 1600
+    assert first == 1000 and 1390 + HOLD <= end < 1390 + 96 + 128  # the window, then its average
 
 
 def test_a_budget_is_kept_on_new_data(detector):
