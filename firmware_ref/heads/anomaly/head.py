@@ -30,7 +30,7 @@ WARM_UP = 8  # readings before predictions count
 LARGEST_SIGNAL = 2.0**16
 LEAST_SIZE = 2.0**-9  # added to each size, so that ratios of sizes are finite
 _NOT_ZERO = 2.0**-24  # 0 means "nothing yet" in the state, and no mean may decay towards it
-_RECENT = 256  # steps
+_RECENT, _WILD = 256, 8.0  # steps; and standard deviations past which a reading pulls no harder
 _SHORT_GAP = 2  # missing steps that leave a shape recognisable
 
 
@@ -88,12 +88,11 @@ class Monitor(Head, kind="monitor"):
             watched = f.when(is_meter, ops.take(sensed.change, self.targets), watched)
         scaled = f.clipped(f.mul(watched, self.gain), -LARGEST_SIGNAL, LARGEST_SIGNAL)
         signal = deviation = ops.named("signal", f.add(scaled, _NOT_ZERO))
-        # The network sees no slow change, so it predicts as well in another season.
-        recent = ops.state(RECENT_LEVEL, signal.size, FLOAT)
-        mean = Learning.traced(tracing).mean(recent, signal, _RECENT)
-        tracing.keep(recent, f.when(self._present(sensed), mean, recent))
+        learning, counts = Learning.traced(tracing), self._present(sensed)
         if self.ranges:
             deviation = f.sub(signal, self.ranges.of("level", self.ranges.normal().centre))
+            counts = f.when(ops.state("level_abnormal", signal.size, FLOAT), 0, counts)
+        mean = _recent_level(tracing, signal, counts, learning)
         features = [
             _feature("deviation from the recent level", self.targets, f.sub(signal, mean)),
             _feature("deviation from the usual level", self.targets, deviation),
@@ -128,6 +127,8 @@ class Monitor(Head, kind="monitor"):
         normal, learning = Normal.among(made), Learning.among(made)
         statistics = self.ranges.averaged(tracing, measured, counts, normal, learning)
         excess = self.ranges.excess(tracing, statistics, counts, normal, learning)
+        of_level = f.maximum(*(self.ranges.of(name, excess) for name in ("level", "mean level")))
+        tracing.keep(made["level_abnormal"], f.if_above(of_level, 1, 1, 0))
         found = verdict(tracing, excess, self.ranges, self.threshold, learning)
         usual, predicted = self.ranges.of("level", normal.centre), ops.slice_of(due, 0, signal.size)
         expected = f.if_equal(
@@ -225,6 +226,14 @@ def _as_floats(parts: dict[str, Value], units: dict[str, Array]) -> dict[str, Va
     joined = ops.dequantize(ops.concat(*alike), np.concatenate(gains))
     starts = accumulate((part.size for part in parts.values()), initial=0)
     return {name: ops.slice_of(joined, next(starts), x.size) for name, x in parts.items()}
+
+
+def _recent_level(tracing: Tracing, signal: Value, counts: Value, learning: Learning) -> Value:
+    """The network sees the signal less this, so it predicts as well in another season."""
+    recent = ops.state(RECENT_LEVEL, signal.size, FLOAT)
+    tamed = f.clipped(signal, f.sub(recent, _WILD), f.add(recent, _WILD))
+    mean = learning.mean(recent, f.when(learning.active, signal, tamed), _RECENT)
+    return tracing.keep(recent, f.when(counts, mean, recent)).after
 
 
 def _settled(tracing: Tracing, present: Value) -> Value:
