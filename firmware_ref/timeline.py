@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -35,6 +36,16 @@ class Position:
     counts: list[float] = field(default_factory=list)
     gap: int = 1  # steps from the row before
     equal_gaps: int = 0
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether a row that is on time would be one step, and nothing more."""
+        return not self.was_late and (self.tick == self.seconds or math.isnan(self.seconds))
+
+    def move_to(self, seconds: float, values: list[float]) -> None:
+        """Past rows that were on time."""
+        self.tick = self.seconds = seconds
+        self.values, self.gap, self.equal_gaps = values, 1, 0
 
 
 @dataclass(frozen=True)
@@ -73,6 +84,21 @@ class Timeline:
             return replace(laid, steps=steps, ticks=laid.ticks[1:], takes_back=True)
         return _Block(self, values, seconds, offsets).laid()
 
+    def is_on_time(self, seconds: Any, before: Any) -> Any:
+        period = self.cadence.period
+        return (abs(seconds - before - period) <= ON_TIME * period) & (not self.cadence.average)
+
+    def takes_on_time(self, values: list[float], seconds: float) -> bool:
+        """A short cut for one row. If it says no, `lay` must take the row."""
+        at = self.position
+        if (
+            taken := self.is_on_time(seconds, at.seconds)
+            and at.is_settled
+            and not self.before_doubt
+        ):
+            at.move_to(seconds, values)
+        return bool(taken)
+
     def is_doubtful(self, before: Position, seconds: float) -> bool:
         return abs(seconds - before.seconds) > (LATE + 0.5) * self.cadence.period
 
@@ -110,8 +136,8 @@ class _Block:
     def laid(self) -> Laid:
         row, rows = 0, len(self._values)
         for end in [*self._unusual_rows(), rows]:
-            while row < rows and (row <= end or not self._is_settled):
-                if row < end and self._is_settled:
+            while row < rows and (row <= end or not self._at.is_settled):
+                if row < end and self._at.is_settled:
                     self._add_on_time(row, end)
                     row = end
                 else:
@@ -123,16 +149,12 @@ class _Block:
         return Laid(steps, self._ticks, np.array(self._guessed, int), self._doubtful_from)
 
     def _unusual_rows(self) -> list[int]:
-        periods = np.diff(self._seconds, prepend=self._at.seconds) / self._cadence.period
-        on_time = np.abs(periods - 1) <= ON_TIME * (not self._cadence.average)
+        on_time = self._timeline.is_on_time(
+            self._seconds, np.append(self._at.seconds, self._seconds[:-1])
+        )
         untimed = np.isnan(self._seconds)
         usual = np.where(untimed, np.append(False, untimed[:-1]), on_time)
         return list(np.flatnonzero(~usual | self._cadence.average).tolist())
-
-    @property
-    def _is_settled(self) -> bool:
-        at = self._at
-        return not at.was_late and (at.tick == at.seconds or math.isnan(at.seconds))
 
     def _add_on_time(self, first: int, end: int) -> None:
         rows, at = slice(first, end), self._at
@@ -141,11 +163,11 @@ class _Block:
             self._seconds[rows],
         )
         self._add(self._values[rows], self._seconds[rows] + self._to_local[rows])
-        last = float(self._seconds[end - 1])
-        at.tick = at.seconds = (
-            at.seconds + (end - first) * self._cadence.period if math.isnan(last) else last
+        last, assumed = (
+            self._seconds.item(end - 1),
+            at.seconds + (end - first) * self._cadence.period,
         )
-        at.values, at.gap, at.equal_gaps = self._values[end - 1].tolist(), 1, 0
+        at.move_to(assumed if math.isnan(last) else last, self._values[end - 1].tolist())
 
     def _add(self, readings: Array, clocks: Array | list[float]) -> None:
         self._readings.append(readings)
@@ -153,8 +175,8 @@ class _Block:
         self._count += len(readings)
 
     def _add_row(self, row: int) -> None:
-        at, now, timeline = self._at, float(self._seconds[row]), self._timeline
-        elapsed = self._offsets[row] == ELAPSED
+        at, now, timeline = self._at, self._seconds.item(row), self._timeline
+        elapsed = self._offsets.item(row) == ELAPSED
         if elapsed != at.elapsed and not math.isnan(now):  # a clock was set, or lost its time
             at.seconds, at.elapsed = math.nan, bool(elapsed)
         if timeline.is_doubtful(at, now):
@@ -182,7 +204,7 @@ class _Block:
     def _follow_daylight_saving(self, row: int, now: float) -> None:
         """A stamp in local time jumps by an hour, in the small hours, though no time has passed."""
         at, cadence = self._at, self._cadence
-        if not math.isnan(self._offsets[row]) or now % DAY > _CLOCKS_CHANGE_BY:
+        if not math.isnan(self._offsets.item(row)) or now % DAY > _CLOCKS_CHANGE_BY:
             return
         gap, usual = now - at.seconds, max(1.5 * cadence.period, cadence.hold)
         jump = -_HOUR if gap < 0 else _HOUR if gap > cadence.longest_gap * cadence.period else 0
@@ -206,7 +228,8 @@ class _Block:
             self._resample(row, now, max(periods, 0))
 
     def _on_grid(self, row: int, seconds: float) -> float:
-        shift, period = np.nan_to_num(self._to_local[row]), self._cadence.period
+        shift, period = self._to_local.item(row), self._cadence.period
+        shift = 0 if math.isnan(shift) else shift
         return float(round((seconds + shift) / period) * period - shift)
 
     def _resample(self, row: int, now: float, periods: float) -> None:
@@ -216,7 +239,7 @@ class _Block:
             at.tick = self._on_grid(row, at.tick)
         due = math.floor((now - at.tick) / cadence.period + min(periods, 1) / 2 + 1e-9)
         if cadence.average and due <= 1:
-            self._gather(values)
+            self._gather(row)
         if due < 1:
             return
         at.gap, at.equal_gaps = due, at.equal_gaps + 1 if due == at.gap else 1
@@ -241,10 +264,14 @@ class _Block:
         numbers = np.where(np.abs(numbers) < 1e30, numbers, np.nan)
         if markers is None:
             return numbers
-        return np.where((numbers.astype(np.float32)[:, None] == markers).any(1), np.nan, numbers)
+        return np.where((numbers.astype(np.float32)[..., None] == markers).any(-1), np.nan, numbers)
 
-    def _gather(self, values: Array) -> None:
-        at, numbers = self._at, self._usable(values).tolist()
+    @cached_property
+    def _usable_values(self) -> Array:
+        return self._usable(self._values)
+
+    def _gather(self, row: int) -> None:
+        at, numbers = self._at, self._usable_values[row].tolist()
         sums, counts = (own or [0.0] * len(numbers) for own in (at.sums, at.counts))
         at.sums = [total + x if x == x else total for total, x in zip(sums, numbers, strict=True)]
         at.counts = [count + (x == x) for count, x in zip(counts, numbers, strict=True)]

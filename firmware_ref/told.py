@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -20,6 +20,10 @@ _FIRST_MONDAY = 4 * DAY  # after 1 January 1970
 Told: TypeAlias = Mapping[str, Array]
 
 
+def into_week(local_seconds: Any) -> Any:
+    return (local_seconds - _FIRST_MONDAY) % WEEK
+
+
 def told_in(graph: Graph) -> list[str]:
     return [state.name for state in graph.states if state.name in (CLOCK, COMING, COMING_GIVEN)]
 
@@ -28,8 +32,9 @@ def told_states(local_seconds: Array | None, coming: Array | None) -> dict[str, 
     """From each step's local time since 1970, and its (known inputs, horizon). NaN is unknown."""
     told = {}
     if local_seconds is not None:
-        into_week = (local_seconds - _FIRST_MONDAY) % WEEK
-        told[CLOCK] = np.stack([into_week, np.ones_like(into_week)], axis=-1).astype(np.float32)
+        told[CLOCK] = np.stack(
+            [into_week(local_seconds), np.ones_like(local_seconds)], axis=-1
+        ).astype(np.float32)
     if coming is not None:
         values = coming.reshape(len(coming), -1)
         given = np.abs(values) < 1e30

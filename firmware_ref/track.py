@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -61,6 +62,13 @@ class Track:
         last = self.follow(stream, replace(rest, of_row=np.array([len(rest) - 1])))
         results, degraded = map(np.concatenate, zip(before, last, strict=True))
         return Tracked(results, degraded, laid.ticks)
+
+    def takes_on_time(self, values: list[float], seconds: float) -> bool:
+        """A short cut for one whole row. If it says yes, the caller steps and sets the result."""
+        is_plain = not self.progress.blind and not math.isnan(sum(values))
+        if taken := is_plain and self.timeline.takes_on_time(values, seconds):
+            self.progress.age += 1
+        return taken
 
     def follow(self, stream: Stream, steps: Steps) -> tuple[Array, Array]:
         """Each row's result, and whether it is degraded."""

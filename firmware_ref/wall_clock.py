@@ -5,6 +5,7 @@ A stamp is seconds since 1970 and an offset: seconds ahead of UTC, `NAIVE` or `E
 
 from __future__ import annotations
 
+import math
 import time
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from functools import cache
@@ -30,34 +31,41 @@ def seconds_of(moment: datetime) -> float:
     return moment.timestamp() if moment.tzinfo else (moment - _EPOCH).total_seconds()
 
 
-def dated(seconds: Array, offsets: Array) -> Array:
-    """The offsets of stamps that have a date, with those of a clock that was never set elapsed."""
-    return np.where((seconds >= -DAY) & (seconds < _UNSET_CLOCK), ELAPSED, offsets)
+def is_unset(seconds: Any) -> Any:
+    """Whether a date is that of a clock which was never set, and so counts elapsed time."""
+    return (seconds >= -DAY) & (seconds < _UNSET_CLOCK)
+
+
+def stamp_of(time: Any) -> tuple[float, float]:
+    """Of a datetime, ISO text or a number of seconds. None is no time."""
+    if isinstance(time, float | int | np.floating | np.integer):
+        seconds = float(time) if math.isfinite(time) else math.nan
+        return seconds, 0.0 if seconds > EARLIEST_EPOCH else ELAPSED
+    try:
+        if isinstance(time, np.datetime64):
+            time = time.astype("M8[us]").item()
+        if time is None or time != time:
+            return math.nan, NAIVE
+        moment = datetime.fromisoformat(time) if isinstance(time, str) else time
+        seconds, offset = seconds_of(moment), moment.utcoffset()
+    except (TypeError, ValueError, AttributeError) as error:
+        problem = "a time must be a datetime, ISO text or seconds since 1970"
+        raise EdgeLstmError(f"{problem}, not {time!r:.40}") from error
+    return seconds, ELAPSED if is_unset(
+        seconds
+    ) else NAIVE if offset is None else offset.total_seconds()
 
 
 def stamps_of(times: Any) -> tuple[Array, Array]:
-    """Seconds and offsets of datetimes, ISO text or numbers of seconds. None is no time."""
     array = np.atleast_1d(np.asarray(times))
-    try:
-        if array.dtype.kind in "iuf":
-            seconds = np.where(np.isfinite(array), array, np.nan)
-            return seconds, np.where(seconds > EARLIEST_EPOCH, 0.0, ELAPSED)
-        if array.dtype.kind == "M":
-            seconds = (array - np.datetime64(_EPOCH)) / np.timedelta64(1, "s")
-            return seconds, dated(seconds, np.full(len(seconds), NAIVE))
-        seconds, offsets = np.array([_stamp(item) for item in array.tolist()]).reshape(-1, 2).T
-        return seconds, dated(seconds, offsets)
-    except (TypeError, ValueError, AttributeError) as error:
-        problem = "a time must be a datetime, ISO text or seconds since 1970"
-        raise EdgeLstmError(f"{problem}: {error}") from error
-
-
-def _stamp(item: Any) -> tuple[float, float]:
-    if item is None or item != item:
-        return np.nan, NAIVE
-    moment = datetime.fromisoformat(item) if isinstance(item, str) else item
-    offset = moment.utcoffset()
-    return seconds_of(moment), NAIVE if offset is None else offset.total_seconds()
+    if array.dtype.kind in "iuf":
+        seconds = np.where(np.isfinite(array), array, np.nan)
+        return seconds, np.where(seconds > EARLIEST_EPOCH, 0.0, ELAPSED)
+    if array.dtype.kind == "M":
+        seconds = (array - np.datetime64(_EPOCH)) / np.timedelta64(1, "s")
+        return seconds, np.where(is_unset(seconds), ELAPSED, NAIVE)
+    seconds, offsets = np.array([stamp_of(item) for item in array.tolist()]).reshape(-1, 2).T
+    return seconds, offsets
 
 
 @cache
@@ -79,22 +87,33 @@ def offset_name(offset: float) -> str:
     return timezone(timedelta(seconds=offset)).tzname(None)[3:] or "+00:00"
 
 
-def zone_offsets(seconds: Array, zone: str | None) -> Array:
-    """How far the zone, or with None this machine's, is ahead of UTC at each time."""
-    ticks, which = np.unique(seconds.clip(0, _FURTHEST) // _FINEST_OFFSET, return_inverse=True)
-    moments = (ticks * _FINEST_OFFSET).tolist()
+def zone_offset(seconds: float, zone: str | None) -> float:
+    """How far the zone, or with None this machine's, is ahead of UTC at that time."""
+    seconds = min(max(seconds, 0), _FURTHEST)
     if zone is None:
-        return np.array([time.localtime(moment).tm_gmtoff for moment in moments], float)[which]
-    offsets = (datetime.fromtimestamp(moment, zone_named(zone)).utcoffset() for moment in moments)
-    return np.array([(offset or timedelta()).total_seconds() for offset in offsets])[which]
+        return time.localtime(seconds).tm_gmtoff
+    return (
+        datetime.fromtimestamp(seconds, zone_named(zone)).utcoffset() or timedelta()
+    ).total_seconds()
+
+
+def local_offset(seconds: float, offset: float, zone: str | None) -> float:
+    """What to add to a stamp for the time on the wall in `zone`; NaN if it has none."""
+    if offset == ELAPSED or math.isnan(seconds):
+        return math.nan
+    if math.isnan(offset):
+        return 0.0
+    zoned = zone_offset(seconds, zone)
+    # A log from one season shows only one of its zone's offsets, but a stamp knows its own.
+    return offset if offset and (zone is None or abs(offset - zoned) <= _HOUR) else zoned
 
 
 def local_offsets(seconds: Array, offsets: Array, zone: str | None) -> Array:
-    """What to add to each stamp for the time on the wall in `zone`; NaN where it has none."""
-    local = np.where(np.isnan(offsets), 0.0, np.nan)
-    if (absolute := np.isfinite(offsets) & np.isfinite(seconds)).any():
-        own, zoned = offsets[absolute], zone_offsets(seconds[absolute], zone)
-        # A log from one season shows only one of its zone's offsets, but a stamp knows its own.
-        trusted = (own != 0) & ((np.abs(own - zoned) <= _HOUR) | (zone is None))
-        local[absolute] = np.where(trusted, own, zoned)
-    return local
+    """The same for many, with one look-up for each stretch in which it cannot change."""
+    ticks = np.where(np.isfinite(offsets), seconds // _FINEST_OFFSET, 0 * seconds)
+    keys = np.nan_to_num([ticks, offsets], nan=0.5, posinf=1.5)
+    starts = np.flatnonzero(np.diff(keys, prepend=np.nan).any(axis=0))
+    stamps = zip(seconds[starts].tolist(), offsets[starts].tolist(), strict=True)
+    return np.repeat(
+        [local_offset(*stamp, zone) for stamp in stamps], np.diff(starts, append=len(seconds))
+    )

@@ -15,7 +15,7 @@ from firmware_ref.ir.graph import Array
 from firmware_ref.steps import Steps
 from firmware_ref.timeline import ON_TIME
 from firmware_ref.told import DAY
-from firmware_ref.wall_clock import offset_name, zone_named, zone_offsets
+from firmware_ref.wall_clock import offset_name, zone_named, zone_offset
 
 MOST_STEPS = 50_000_000  # that resampling may make
 _ROUND_PERIODS = np.array(
@@ -84,7 +84,9 @@ def _zone_of(records: Records, chosen: str | None) -> str | None:
     seconds, offsets = records.seconds[absolute][sample], records.offsets[absolute][sample]
 
     def fits(zone: str) -> bool:
-        return bool((zone_offsets(seconds, zone) == offsets).all())
+        return all(
+            zone_offset(at, zone) == offset for at, offset in zip(seconds, offsets, strict=True)
+        )
 
     own = _machine_zone()
     if not offsets.any() or fits(own):

@@ -22,7 +22,7 @@ from edge_lstm.data.numeric_time import (
 )
 from edge_lstm.data.options import ReadOptions
 from firmware_ref.ir.graph import Array
-from firmware_ref.wall_clock import NAIVE, dated
+from firmware_ref.wall_clock import ELAPSED, NAIVE, is_unset
 
 
 class Part(Enum):
@@ -215,9 +215,9 @@ class TimeColumns:
             return self.counts.offsets(seconds)
         offsets = written_offsets(written)
         if kind in (Kind.DATE, Kind.CLOCK):
-            return dated(seconds, offsets) if kind is Kind.DATE else offsets
+            return np.where(is_unset(seconds) & (kind is Kind.DATE), ELAPSED, offsets)
         kinds = np.array([kind_of(pattern_of(cell)) for cell in written], object)
-        offsets = np.where(kinds == Kind.DATE, dated(seconds, offsets), offsets)
+        offsets = np.where(is_unset(seconds) & (kinds == Kind.DATE), ELAPSED, offsets)
         return np.where(kinds == Kind.NUMBER, self.counts.offsets(seconds), offsets)
 
     def _unreadable(self, seconds: Array, written: Column) -> list[int]:

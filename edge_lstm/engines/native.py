@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import math
 import os
 import sys
 from collections.abc import Sequence
@@ -18,8 +19,9 @@ from edge_lstm_export.c.isa import InstructionSet, instruction_set
 from firmware_ref import EdgeLstmError, Stream
 from firmware_ref.ir.graph import Array, Graph
 from firmware_ref.remainders import reading_type, result_type
-from firmware_ref.told import Told, told_in
+from firmware_ref.told import CLOCK, Told, into_week, told_in
 from firmware_ref.track import Track
+from firmware_ref.wall_clock import local_offset, stamp_of
 
 _POINTER, _SIZE, _OBJECT = ctypes.c_void_p, ctypes.c_size_t, ctypes.py_object
 
@@ -151,11 +153,33 @@ class NativeStream(Stream):
             *(float, int, np.float32, np.float64, list, tuple),
         )
         self._untimed_step = self.kernel.bind_step(context)
+        self._plain_types = [float] * graph.readings.size
+        by_name = dict(zip((state.name for state in graph.states), self._members, strict=True))
+        self._clock = by_name[CLOCK][0] if CLOCK in by_name else None
         super().__init__(graph)
 
     def _keep_track(self, track: Track | None) -> None:
         self._track = track
-        self.step = super().step if track else self._untimed_step  # type: ignore[method-assign]
+        self.step = self._timed_step if track else self._untimed_step  # type: ignore[method-assign]
+
+    def _timed_step(self, reading: Any, /, *, time: Any = None, known: Any = None) -> Array:
+        """`step`, with a short cut for plain numbers that come on time."""
+        values = [reading] if type(reading) is float else reading
+        values = values.tolist() if type(values) is np.ndarray else values
+        is_plain = type(values) is list and [*map(type, values)] == self._plain_types
+        if is_plain and known is None and self._track:
+            seconds, offset = stamp_of(time)
+            if self._track.takes_on_time(values.copy(), seconds):
+                if self._clock is not None:
+                    local = seconds + local_offset(
+                        seconds, offset, self.graph.signature.cadence.zone
+                    )
+                    if not math.isnan(local):
+                        self._clock[0], self._clock[1] = into_week(local), 1
+                result: Array = self._untimed_step(reading)
+                self._track.progress.result = result.tolist()
+                return result
+        return super().step(reading, time=time, known=known)
 
     def _advance_told(self, readings: Array, told: Told) -> Array:
         return self.kernel.replay_told(self._memory, readings, [*map(told.get, self._told_states)])

@@ -25,7 +25,7 @@ from firmware_ref.cadence import LONG_GAP
 from firmware_ref.ir.graph import Array
 from firmware_ref.timeline import Position
 from firmware_ref.track import Progress, Track, Tracked
-from firmware_ref.wall_clock import EARLIEST_EPOCH, zone_offsets
+from firmware_ref.wall_clock import EARLIEST_EPOCH, zone_offset
 
 MAX_KEYS = 10_000
 REPORT_AFTER = 100  # readings in a row that are missing, or out of range
@@ -173,7 +173,9 @@ class Sensors:
             and sensor.pace.is_live(arrived, len(records), self._cadence.period)
         ):
             now = np.array([arrived])
-            records = replace(records, seconds=now, offsets=zone_offsets(now, self._cadence.zone))
+            records = replace(
+                records, seconds=now, offsets=np.array([zone_offset(arrived, self._cadence.zone)])
+            )
             if sensor.track.timeline.position.seconds > arrived:  # a backlog ran ahead of the clock
                 sensor.track.timeline.position = Position()
         if not self._schedule or (records.seconds is None and not arrived):

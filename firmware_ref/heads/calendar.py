@@ -11,7 +11,7 @@ from firmware_ref.heads.reductions import tiled
 from firmware_ref.ir import ops
 from firmware_ref.ir.graph import FLOAT, Array, Value
 from firmware_ref.parts import Part
-from firmware_ref.told import CLOCK, DAY, WEEK, told_states
+from firmware_ref.told import CLOCK, DAY, WEEK, into_week
 from firmware_ref.tracing import FEATURE, Feature, Tracing, unitless, vector
 
 WAVES, TOLD, UNCHANGED = "wave of the clock", "1 if the time is known", "1 unless it was just set"
@@ -67,9 +67,8 @@ class Calendar(Part, kind="calendar"):
 
     def phases_at(self, local_seconds: Array, season: int) -> Array:
         """For training, which sorts readings by their position before there is a graph."""
-        into_week = told_states(local_seconds, None)[CLOCK][:, 0]
         return np.asarray(
-            np.rint(into_week * np.float32(self.steps_a_day / DAY) - self.lag) % season
+            np.rint(into_week(local_seconds) * self.steps_a_day / DAY - self.lag) % season
         )
 
 

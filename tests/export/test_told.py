@@ -46,6 +46,15 @@ def test_every_engine_by_step_and_by_run_with_a_restart_between(case, engine, tm
     assert np.vstack([found, rest]).tobytes() == wanted.tobytes()
 
 
+@pytest.mark.parametrize("form", [pd.Timestamp, pd.Timestamp.to_datetime64, pd.Timestamp.isoformat])
+def test_single_native_steps_take_a_short_cut_to_the_same_answers(case, form):
+    model, readings, _ = case
+    stream, times = model.stream("native"), TIMES.insert(30, TIMES[29])[:ROWS]
+    readings = np.insert(readings, 30, readings[29], axis=0)[:ROWS]
+    found = [stream.step(row, time=form(time)) for row, time in zip(readings, times, strict=True)]
+    assert np.array(found).tobytes() == model.stream("numpy").run(readings, time=times).tobytes()
+
+
 def test_the_c(case, tmp_path):
     model, readings, wanted = case
     library, found, size = Library(model, tmp_path), [], ctypes.c_size_t

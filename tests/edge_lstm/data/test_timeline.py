@@ -11,7 +11,7 @@ from edge_lstm.data.spacing import cadence_of_log
 from edge_lstm.data.spans import seconds_in
 from firmware_ref import EdgeLstmError
 from firmware_ref.cadence import Cadence
-from firmware_ref.wall_clock import zone_offsets
+from firmware_ref.wall_clock import zone_offset
 from tests.tools import ROOT
 
 
@@ -71,7 +71,7 @@ def test_every_form_of_stamp_gives_the_time_on_the_wall_across_daylight_saving(f
     assert not len(series.steps.resets)
     assert series.steps.clock[series.steps.of_row].tolist() == wall.as_unit("s").asi8.tolist()
     if form == "offset":  # so that stamps in UTC, and times of arrival, come right later
-        assert zone_offsets(np.array([1.736e9, 1.752e9]), series.cadence.zone).tolist() == [
+        assert [zone_offset(at, series.cadence.zone) for at in (1.736e9, 1.752e9)] == [
             3600,
             7200,
         ]
