@@ -12,7 +12,7 @@ from firmware_ref.steps import Steps
 
 _UNTIMED = 0.4  # of the runs between resets
 _LOST = 0.02  # of the readings
-_UNKNOWN = 0.3  # of a known input's values
+_UNKNOWN = 0.4  # of the steps, at which no coming values are given
 
 
 def with_mishaps(steps: Steps, head: Forecaster, rng: np.random.Generator) -> Steps:
@@ -26,9 +26,11 @@ def with_mishaps(steps: Steps, head: Forecaster, rng: np.random.Generator) -> St
         clock = np.where(untimed[np.searchsorted(resets, np.arange(count), "right")], np.nan, clock)
     if coming is not None:
         coming = coming.copy()
+        spell = 48 + 2 * head.horizon
+        none_comes, none_is_read = (_spells(count, _UNKNOWN / k, spell, rng) for k in (1, 3))
         for column, position in enumerate(head.known):
-            coming[_spells(count, _UNKNOWN, 4 * head.horizon, rng), column] = np.nan
-            readings[_spells(count, _UNKNOWN / 3, run, rng), position] = np.nan
+            coming[none_comes | _spells(count, _UNKNOWN / 3, spell, rng), column] = np.nan
+            readings[none_is_read, position] = np.nan
     return replace(steps, readings=readings, resets=resets, clock=clock, coming=coming)
 
 
