@@ -184,7 +184,7 @@ class Stream(Copyable):
             )
         if not (isinstance(steps, int | np.integer) and 0 <= steps <= MOST_STEPS):
             raise EdgeLstmError(f"learn takes from 0 to {MOST_STEPS:,} steps, not {steps!r}")
-        self.state = state | {LEARN: np.full(1, steps, np.float32)}
+        self._write_state(list((state | {LEARN: np.full(1, steps, np.float32)}).values()))
 
     @property
     def state(self) -> dict[str, Array]:

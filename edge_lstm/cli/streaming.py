@@ -50,6 +50,10 @@ def stream(
             metavar="FILE", help="The known inputs' values by time; read again when it changes."
         ),
     ] = None,
+    learn: Annotated[
+        int | None,
+        Option(min=1, metavar="STEPS", help="A detector takes this many first readings as normal."),
+    ] = None,
     state: Annotated[
         Path | None, Option(metavar="FILE", help="Keep the state here across restarts.")
     ] = None,
@@ -76,6 +80,7 @@ def stream(
         read=read,
         maps=maps or (),
         known=known,
+        learn=learn,
     )
     opened = loaded.stream(engine, precision=precision)
     if opened.engine == "native":  # other runtimes report what is left uncollected as leaks

@@ -15,7 +15,7 @@ from firmware_ref.ir.graph import Array
 from firmware_ref.steps import Steps
 from firmware_ref.timeline import ON_TIME
 from firmware_ref.told import DAY
-from firmware_ref.wall_clock import offset_name, zone_named, zone_offset
+from firmware_ref.wall_clock import EARLIEST_EPOCH, offset_name, zone_named, zone_offset
 
 MOST_STEPS = 50_000_000  # that resampling may make
 _ROUND_PERIODS = np.array(
@@ -39,6 +39,8 @@ def cadence_of_log(
     if is_coarse and not every:
         return Cadence()
     usual, zone = float(np.median(forward)), _zone_of(records, zone)
+    if records.seconds is not None and np.nanmax(records.seconds) > EARLIEST_EPOCH:
+        usual = round(usual, 6) or usual  # a float64 of such a size holds no more
     if is_regular(forward):
         period, hold = every or usual, 0.0
         if period < usual / LONG_GAP:

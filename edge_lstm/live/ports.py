@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
+import select
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,22 +16,25 @@ from edge_lstm.live.tally import Tally
 from edge_lstm.optional import optional_module
 
 _RETRY_SECONDS = 1.0
+_IDLE_SECONDS = 1.0
 _POLL_SECONDS = 0.2
 _ADAPTER_SECONDS = 0.03  # USB adapters hold bytes back for up to 16 ms
 _log = logging.getLogger(__name__)
 
 
 def piped_lines(pipe: int | Path, signals: StopSignals) -> Iterator[list[str]]:
-    """Whatever has arrived: one line of a live feed, or thousands of a replay."""
+    """Whatever has arrived: one line of a live feed, thousands of a replay, or none."""
     splitter = LineSplitter()
     with signals.interruptible():  # a named pipe opens only once it has a writer
         file = open(pipe, "rb", buffering=0, closefd=isinstance(pipe, Path))  # noqa: SIM115
     with file:
         while True:
             with signals.interruptible():
-                chunk = os.read(file.fileno(), CHUNK)
-            yield splitter.feed(chunk, last=not chunk)
-            if not chunk:
+                # Windows can wait only on sockets.
+                ready = os.name != "posix" or select.select([file], [], [], _IDLE_SECONDS)[0]
+                chunk = os.read(file.fileno(), CHUNK) if ready else None
+            yield [] if chunk is None else splitter.feed(chunk, last=not chunk)
+            if chunk == b"":
                 return
 
 

@@ -12,6 +12,7 @@ from edge_lstm.data.columns import Request
 from edge_lstm.data.log import read_log
 from edge_lstm.data.options import ReadOptions
 from edge_lstm.data.series import cadence_for
+from edge_lstm.live.readings import Readings
 from firmware_ref import EdgeLstmError, Model
 from firmware_ref.ir.graph import Array
 from firmware_ref.readings import coming_horizon
@@ -31,6 +32,7 @@ class Schedule:
                 "--known FILE goes by time, and the model was trained without a clock"
             )
         self._request = Request(names, options=replace(options, time=None), optional=names)
+        self._positions = list(model.network.output.known_inputs)
         self._version = self._current_version()
         self._read()
 
@@ -56,7 +58,22 @@ class Schedule:
             seconds + np.nan_to_num(local_offsets(seconds, offsets, self._cadence.zone))
         )
 
-    def from_now_on(self, seconds: Array, offsets: Array | None) -> Array:
+    def completed(self, readings: Readings) -> Readings:
+        """With what is coming, and with the present value of each known input that it lacks."""
+        records = readings.records
+        if records.seconds is not None:
+            planned = self._from_now_on(records.seconds, records.offsets)
+        elif readings.arrived:
+            planned = self._from_now_on(
+                np.full(len(records), readings.arrived), np.zeros(len(records))
+            )
+        else:
+            raise EdgeLstmError("--known FILE goes by time, and these readings have none")
+        values, known = records.values.copy(), self._positions
+        values[:, known] = np.where(np.isnan(values[:, known]), planned[..., 0], values[:, known])
+        return replace(readings, records=replace(records, values=values), coming=planned[..., 1:])
+
+    def _from_now_on(self, seconds: Array, offsets: Array | None) -> Array:
         """(rows, known inputs, 1 + horizon): at each of these times, and at the steps after it."""
         try:
             if self._version != (version := self._current_version()):

@@ -2,37 +2,36 @@
 
 from __future__ import annotations
 
-import logging
 import time
 from collections import OrderedDict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from edge_lstm.data.columns import Records
-from edge_lstm.data.markers import is_marker
 from edge_lstm.data.options import ReadOptions
 from edge_lstm.data.series import cadence_for, steps_of_sequences
-from edge_lstm.live.arrival import Pace
+from edge_lstm.live.arrival import Pace, stamped_if_live
+from edge_lstm.live.forecast_times import times_ahead
+from edge_lstm.live.input_watch import InputWatch
 from edge_lstm.live.readings import Readings, rows_by_key
-from edge_lstm.live.saturation import SaturationWatch
 from edge_lstm.live.schedule import Schedule
+from edge_lstm.live.silence import Silence
 from edge_lstm.live.tally import Tally
+from edge_lstm.tasks import streaming_for
 from firmware_ref import EdgeLstmError, Model, Stream
 from firmware_ref.cadence import LONG_GAP
 from firmware_ref.ir.graph import Array
 from firmware_ref.timeline import Position
 from firmware_ref.track import Progress, Track, Tracked
-from firmware_ref.wall_clock import EARLIEST_EPOCH, zone_offset
+from firmware_ref.wall_clock import EARLIEST_EPOCH
 
 MAX_KEYS = 10_000
-REPORT_AFTER = 100  # readings in a row that are missing, or out of range
 _SILENT_SECONDS = 3600  # at least this long, before a key can make way for a new one
 _CLOCK_SET_SECONDS = 3e8  # a jump of ten years is a clock being set, not a loss
-_RANGE_SLACK = 0.25  # of the calibrated range's width
-_log = logging.getLogger(__name__)
+_LISTEN_SECONDS = 1.0  # between looks for silent sensors
 
 
 class Answers(NamedTuple):
@@ -50,22 +49,12 @@ class Answers(NamedTuple):
 class Sensor:
     track: Track
     state: dict[str, Array]
-    outside: Array  # for each input, readings in a row beyond the calibrated range
-    missing: Array  # likewise
+    runs: Array  # for `InputWatch`
     pace: Pace = field(default_factory=Pace)
     sequence: str | None = None  # the id of its current one, if its readings have ids
+    offset: float = np.nan  # of its last stamp
+    silence: Silence | None = None
     heard_at: float = -np.inf  # by this process
-
-
-def _reaching_report(runs: Array, extends: Array, ends: Array) -> list[int]:
-    """Updates each input's run in place, and returns the inputs whose run got long enough."""
-    if not extends.any():
-        runs[ends.any(axis=0)] = 0
-        return []
-    counts = np.cumsum(extends, axis=0) + runs
-    lengths = counts - np.maximum.accumulate(counts * ends, axis=0)
-    runs[:] = lengths[-1]
-    return list(np.flatnonzero(((lengths == REPORT_AFTER) & extends).any(axis=0)))
 
 
 class Sensors:
@@ -85,17 +74,14 @@ class Sensors:
         self._cadence, self._outputs = cadence_for(model, read), len(model.outputs)
         self._signature = replace(model.graph().signature, cadence=self._cadence)
         self._count_gaps = count_gaps and self._cadence.fill and not self._cadence.hold
-        self._schedule = schedule
+        self._schedule, self._streaming = schedule, streaming_for(model.task)
+        self._started_at = self._listened_at = time.monotonic()
         self._stamps_arrivals = (
             self._cadence.fill and (read.time or model.training.time or "").lower() != "none"
         )
         self._sensors = OrderedDict[str, Sensor]()  # the longest silent comes first
         self._loaded: Sensor | None = None
-        low, high = model.training.range or (-np.inf, np.inf)
-        # A meter is meant to leave its range.
-        slack = np.where(model.network.scaling.drift != 0, np.inf, _RANGE_SLACK * (high - low))
-        self._low, self._high = low - slack, high + slack
-        self._saturation = SaturationWatch(model, stream.graph.precision)
+        self._watch = InputWatch(model, stream.graph.precision)
 
     def advance(self, readings: Readings, *, replaying: bool = False) -> Answers:
         """With `replaying`, an earlier process took these readings and reported on them."""
@@ -113,12 +99,16 @@ class Sensors:
                 if key not in self._sensors:
                     self._sensors[key] = self._new()
                     self._mark_heard(key, replaying)
-                own = self._completed(self._sensors[key], readings[rows])
+                sensor = self._sensors[key]
+                own = self._completed(sensor, readings[rows])
                 if not replaying:
                     self._count(key, own.records, stamped=records.seconds is not None)
-                    self._watch_inputs(key, own.records.values)
-                results[rows], warming[rows], ticks[rows] = self._step(self._sensors[key], own)
+                    self._watch.see(key, sensor.runs, own.records.values)
+                before = (sensor.silence or sensor.track.progress).result
+                stepped, warming[rows], ticks[rows] = self._step(sensor, own)
+                results[rows] = self._streaming.by_row(self._model, stepped, before)
                 offsets[rows] = np.nan if own.records.offsets is None else own.records.offsets
+                sensor.offset, sensor.silence = offsets[rows][-1], None
                 kept[rows] = True
             else:
                 problem = f"{key[:40]!r} is past the limit of {MAX_KEYS:,} keys"
@@ -127,6 +117,51 @@ class Sensors:
         return (
             answers if kept.all() else Answers._make(a if a is None else a[kept] for a in answers)
         )
+
+    def learn(self, steps: int) -> None:
+        """Every sensor, known or yet to come, takes its next readings as normal."""
+        self._switch(None)
+
+        def learning(state: dict[str, Array]) -> dict[str, Array]:
+            self._stream.state = state
+            self._stream.learn(steps)
+            return self._stream.state
+
+        self._blank = learning(self._blank)
+        for sensor in self._sensors.values():
+            sensor.state = learning(sensor.state)
+
+    def silent_alarms(self) -> Iterator[Answers]:
+        """A detector's alarm for each period in which a sensor has sent nothing."""
+        alarm, now, period = (
+            self._streaming.alarm_output(self._model),
+            time.monotonic(),
+            self._cadence.period,
+        )
+        if alarm is None or not period or now - self._listened_at < _LISTEN_SECONDS:
+            return
+        self._listened_at = now
+        for key, sensor in self._sensors.items():
+            silent_for = now - max(sensor.heard_at, self._started_at) - self._cadence.hold
+            if not (steps := Silence.steps_due(silent_for, period)):
+                break
+            if sensor.silence and steps == sensor.silence.steps:
+                continue
+            self._switch(None)
+            silence = sensor.silence = sensor.silence or Silence(
+                sensor.state, sensor.track.progress.result
+            )
+            result = self._streaming.by_row(
+                self._model, silence.result_after(steps, self._stream), silence.result
+            )
+            silence.result = result[0].tolist()
+            if result[0, alarm]:
+                ticks = np.array(
+                    [sensor.track.timeline.position.tick + self._cadence.hold + steps * period]
+                )
+                offsets, keys = np.array([sensor.offset]), np.array([key], object) if key else None
+                stamps = times_ahead(ticks, offsets, np.zeros(1), quote="")[0]
+                yield Answers(result, np.zeros(1, bool), stamps, keys, ticks, offsets)
 
     def _mark_heard(self, key: str, replaying: bool) -> None:
         self._sensors.move_to_end(key)
@@ -146,13 +181,7 @@ class Sensors:
         return True
 
     def _new(self) -> Sensor:
-        inputs = len(self._model.inputs)
-        return Sensor(
-            track=Track(self._signature),
-            state=self._blank,
-            outside=np.zeros(inputs, int),
-            missing=np.zeros(inputs, int),
-        )
+        return Sensor(Track(self._signature), self._blank, self._watch.new_runs())
 
     def _switch(self, sensor: Sensor | None) -> None:
         if sensor is not self._loaded:
@@ -164,31 +193,9 @@ class Sensors:
 
     def _completed(self, sensor: Sensor, readings: Readings) -> Readings:
         """With its time of arrival if it has no stamp, and with what the schedule holds."""
-        records, arrived = readings.records, readings.arrived
-        unstamped = records.seconds is None or np.isnan(records.seconds).all()
-        if (
-            arrived
-            and unstamped
-            and self._stamps_arrivals
-            and sensor.pace.is_live(arrived, len(records), self._cadence.period)
-        ):
-            now = np.array([arrived])
-            records = replace(
-                records, seconds=now, offsets=np.array([zone_offset(arrived, self._cadence.zone)])
-            )
-            if sensor.track.timeline.position.seconds > arrived:  # a backlog ran ahead of the clock
-                sensor.track.timeline.position = Position()
-        if not self._schedule or (records.seconds is None and not arrived):
-            return replace(readings, records=records)
-        if records.seconds is None:
-            planned = self._schedule.from_now_on(
-                np.full(len(records), arrived), np.zeros(len(records))
-            )
-        else:
-            planned = self._schedule.from_now_on(records.seconds, records.offsets)
-        values, known = records.values.copy(), list(self._model.network.output.known_inputs)
-        values[:, known] = np.where(np.isnan(values[:, known]), planned[..., 0], values[:, known])
-        return replace(readings, records=replace(records, values=values), coming=planned[..., 1:])
+        if self._stamps_arrivals:
+            readings = stamped_if_live(readings, sensor.pace, sensor.track.timeline)
+        return self._schedule.completed(readings) if self._schedule else readings
 
     def _step(self, sensor: Sensor, readings: Readings) -> Tracked:
         self._switch(sensor)
@@ -209,25 +216,6 @@ class Sensors:
             if absent := int((periods[periods > 1] - 1).sum()):
                 whose = f" of {key[:40]!r}" if key else ""
                 self._tally.lose(absent, f"the times{whose} have a gap of that size")
-
-    def _watch_inputs(self, key: str, values: Array) -> None:
-        sensor = self._sensors[key]
-        missing = ~np.isfinite(values) | is_marker(values, self._model.network.scaling.markers)
-        outside = ((values < self._low) | (values > self._high)) & ~missing
-        self._saturation.see(values, missing)
-        whose, names = f"{key!r}: " if key else "", self._model.inputs
-        for k in _reaching_report(sensor.missing, missing, ~missing):
-            _log.warning(
-                "%s%s has been missing for %d readings; results rest on a filled-in value",
-                *(whose, names[k], REPORT_AFTER),
-            )
-        for k in _reaching_report(sensor.outside, outside, ~outside & ~missing):
-            low, high = (ends[k] for ends in self._model.training["range"])
-            _log.warning(
-                "%s%s has been outside its calibrated range "
-                "(%g to %g) for %d readings; consider retraining",
-                *(whose, names[k], low, high, REPORT_AFTER),
-            )
 
     def snapshot(self) -> tuple[dict[str, Any], dict[str, Array]]:
         """A header, and arrays with a row for each sensor."""

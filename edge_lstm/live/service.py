@@ -42,6 +42,7 @@ class Service:
     read: ReadOptions = field(default_factory=ReadOptions)
     maps: Sequence[str] = ()  # each INPUT=FIELD_OR_TOPIC
     known: Path | None = None  # a schedule of the known inputs
+    learn: int | None = None  # steps that a detector takes as its new normal
 
 
 def serve(model: Model, stream: Stream, service: Service) -> None:
@@ -64,16 +65,16 @@ def serve(model: Model, stream: Stream, service: Service) -> None:
         stack.enter_context(closing(source))
         stack.enter_context(signals.installed())
         try:
-            _run(session, signals, tally)
+            _run(session, signals, tally, service.learn)
         except BrokenPipeError:  # as under `head`; the state stays where it last was
             return
         except Interrupted:
             raise EdgeLstmError("stopped before the last results were delivered") from None
 
 
-def _run(session: Session, signals: StopSignals, tally: Tally) -> None:
+def _run(session: Session, signals: StopSignals, tally: Tally, learn: int | None) -> None:
     try:
-        session.start()
+        session.start(learn)
         for batch in session.source:
             session.take(batch)
             if signals.received:

@@ -22,6 +22,7 @@ from edge_lstm.live.state_file import StateFile
 from firmware_ref import EdgeLstmError
 
 _DELIVERY_SECONDS = 1.0  # after this, syncing the journal is the quicker way to be safe
+_BACKLOG = 100  # readings in a batch, behind which a sensor that seems silent may be waiting
 _DELIVERED = {"delivered": True}
 _log = logging.getLogger(__name__)
 
@@ -44,9 +45,11 @@ class Session:
         self._unsaved = self._has_read = False
         self._owes_results = False  # the files hold results that are not marked as delivered
 
-    def start(self) -> None:
+    def start(self, learn: int | None = None) -> None:
         """Carries on from the saved state. An unwritable one fails now, not hours later."""
         owed = self._restore(self.state) if self.state and self.state.path.exists() else []
+        if learn is not None:
+            self.sensors.learn(learn)
         self._save(owed)
         self.output.write(owed)
 
@@ -77,7 +80,9 @@ class Session:
             if self.state and self.source.needs_journal:
                 self.state.append({"readings": [p.to_json() for p in batch], "bookmark": changes})
                 self._owes_results |= bool(batch)
-        answers = map(self.sensors.advance, batch)
+        answers = [*map(self.sensors.advance, batch)]
+        if self.source.is_live and not self._is_catching_up(batch):
+            answers += self.sensors.silent_alarms()
         self.output.write([line for part in answers for line in self.formatter.lines(part)])
         self._settle()
         if self.state and self._unsaved:
@@ -89,6 +94,10 @@ class Session:
                     self._save(self.output.undelivered())
             except EdgeLstmError as error:  # a full card should not also stop the results
                 _log.warning("%s", error)
+
+    @staticmethod
+    def _is_catching_up(batch: list[Readings]) -> bool:
+        return sum(len(part.records) for part in batch) > _BACKLOG
 
     def _settle(self) -> None:
         """Acknowledges messages once their results are delivered, or failing that, synced."""
