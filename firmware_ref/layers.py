@@ -59,7 +59,7 @@ class Layer(Part, ABC):
         """The same with 16 bits wherever it has 8; itself if it has none."""
         return self
 
-    def refined(self, observed: Observed) -> Self:
+    def refined(self, observed: Observed, *, in_two_parts: bool) -> Self:
         """The same with a cell state as fine as it can be; itself if it has none."""
         return self
 
@@ -168,41 +168,46 @@ class Recurrent(Layer, kind="recurrent"):
         return ops.cast(state[0], self.form().hidden)
 
     def calibrated(self, observed: Observed) -> Self:
-        if self.activation in UNBOUNDED:
-            products = [reach_for(observed[name]) for name in _PRODUCTS if name in observed]
-            product_reach = 2 * max(products)  # for their sum
-            cell_reach, hidden_reach = (
-                max(reach_for(observed[name]), product_reach * 2.0**-12) for name in ("memory", "h")
-            )
-            return replace(
-                self, cell_reach=cell_reach, hidden_reach=hidden_reach, product_reach=product_reach
-            )
-        largest = np.abs(observed["memory"]).max()
-        cell_reach = next((r for r in _CELL_REACHES if r >= largest), _CELL_REACHES[-1])
         a = observed["from_input"]
         b = np.hstack([observed[name] for name in _PRODUCTS[1:] if name in observed])
 
-        def harmless(times: int) -> bool:
+        def harmless(reach: float) -> bool:
             """Saturating a product matters only where the other one pulls the gate back."""
-            reach = times * _GATE_REACH
             clipped = np.clip(a, -reach, reach) + np.clip(b, -reach, reach)
             return bool(np.abs(np.tanh(clipped / 2) - np.tanh((a + b) / 2)).max() < 0.01)
 
-        product_range = next(filter(harmless, _PRODUCT_RANGES), _PRODUCT_RANGES[-1])
-        return replace(self, cell_reach=cell_reach, product_range=product_range)
+        if self.activation not in UNBOUNDED:
+            largest = np.abs(observed["memory"]).max()
+            cell_reach = next((r for r in _CELL_REACHES if r >= largest), _CELL_REACHES[-1])
+            ranges = (times for times in _PRODUCT_RANGES if harmless(times * _GATE_REACH))
+            return replace(
+                self, cell_reach=cell_reach, product_range=next(ranges, _PRODUCT_RANGES[-1])
+            )
+        # Gates may saturate, and so may what a ReLU turns to 0, but the rest must be held.
+        start = cell_named(self.cell).gates.index("candidate") * self.hidden
+        x, h = (product[:, start : start + self.hidden] for product in (a, b))
+        passed = (x + h > 0) | (self.activation == "linear")
+        held = np.where(passed, np.abs(x) + np.abs(h), np.maximum(np.maximum(x, h), 0))
+        reach = max(reach_for(held), min(reach_for(np.abs(a) + np.abs(b)), 16))
+        while not harmless(reach):
+            reach *= 2
+        cell_reach, hidden_reach = (
+            max(reach_for(observed[name]), reach * 2.0**-12) for name in ("memory", "h")
+        )
+        return replace(self, cell_reach=cell_reach, hidden_reach=hidden_reach, product_reach=reach)
 
     def widened(self) -> Self:
         narrow = self.hidden_bits == 8 and self.activation not in UNBOUNDED
         return replace(self, hidden_bits=16) if narrow else self
 
-    def refined(self, observed: Observed) -> Self:
+    def refined(self, observed: Observed, *, in_two_parts: bool) -> Self:
         cell = cell_named(self.cell)
         if not cell.has_cell_state or self.activation in UNBOUNDED:
             return self
         reach = min(max(reach_for(observed["memory"]), 2.0), _LARGEST_CELL_STATE)
         if self.cell_clip:
             reach = min(reach, reach_for(np.array(self.cell_clip + 1), headroom=1))
-        if reach > FINE_CELL_REACH and self.can_split_cell_state:
+        if in_two_parts and reach > FINE_CELL_REACH and self.can_split_cell_state:
             return replace(self, cell_reach=FINE_CELL_REACH, excess_reach=reach)
         return replace(self, cell_reach=reach) if reach < self.cell_reach else self
 

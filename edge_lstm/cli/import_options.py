@@ -69,9 +69,9 @@ def _teaching(
         bool,
         Option("--distill", help="Train a streaming model to answer as this one does."),
     ] = False,
-    hidden: Annotated[int | None, Option(help="With --distill, its units. [default: 48]")] = None,
+    hidden: Annotated[int | None, Option(help="With --distill, its units. [default: 64]")] = None,
     updates: Annotated[
-        int | None, Option(help="With --distill, the training budget. [default: 1500]")
+        int | None, Option(help="With --distill, the training budget. [default: 2400]")
     ] = None,
 ) -> dict[str, Any]:
     return locals()

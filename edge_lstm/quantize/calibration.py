@@ -17,7 +17,7 @@ from firmware_ref.stream import NumpyStream
 
 _MOST_NUMBERS = 1 << 25
 _MOST_STEPS = 1 << 14
-_MOST_WORK = 1 << 34  # multiply-adds
+_MOST_WORK = 3 << 34  # multiply-adds
 _QUICK_TO_COMPILE = 250  # ops
 _MOST_INTERPRETED = 1 << 18  # ops in one replay of a graph that has more
 _SAMPLED_WINDOWS = 8
@@ -79,7 +79,7 @@ class Calibration:
         asked = [value for values in trace.observed.values() for value in values.values()]
         multiplied = [product.inputs[0] for uses in trace.uses.values() for product in uses]
         values = list(dict.fromkeys([*asked, *multiplied]))
-        most = 2 * affordable_steps(trace.graph) if network.imported else _MOST_STEPS
+        most = affordable_steps(trace.graph) // 2 if network.imported else _MOST_STEPS
         self._seen = observe(trace.graph, steps, values, network.window, min(most, _MOST_STEPS))
         if not all(np.isfinite(history).all() for history in self._seen.values()):
             raise EdgeLstmError("the float model overflows on this data, so no format can hold it")
@@ -97,10 +97,13 @@ class Calibration:
         output = self._network.output.with_formats(self._observed)
         return replace(self._network, layers=layers, output=output)
 
-    def refined(self, network: Network) -> Network:
+    def refined(self, network: Network, *, in_two_parts: bool) -> Network:
         """A network that came from `network()`, with its cell states as fine as they can be."""
-        pairs = zip(network.layers, self._network.layers, strict=True)
-        return replace(network, layers=tuple(x.refined(self._observed(own)) for x, own in pairs))
+        layers = (
+            layer.refined(self._observed(seen), in_two_parts=in_two_parts)
+            for layer, seen in zip(network.layers, self._network.layers, strict=True)
+        )
+        return replace(network, layers=tuple(layers))
 
     def _observed(self, part: Part) -> Observed:
         histories: dict[str, list[Array]] = {}

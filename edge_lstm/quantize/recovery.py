@@ -13,6 +13,7 @@ from edge_lstm.quantize.rounding import Moments, integer_graph, settle
 from edge_lstm.training.settings import Settings
 from firmware_ref.heads.readout import Readout
 from firmware_ref.ir.graph import Array, Graph
+from firmware_ref.layers import Recurrent
 from firmware_ref.network import Network
 from firmware_ref.steps import Steps
 
@@ -56,6 +57,20 @@ def quantize(network: Network, steps: Steps, loss: Loss, settings: Settings) -> 
     return best
 
 
+def _stages(network: Network, calibration: Calibration) -> dict[Network, str]:
+    """The network with ever wider states, and what to call each."""
+    wide = replace(network, layers=tuple(layer.widened() for layer in network.layers))
+    stages = {network: ""}
+    if network.imported:
+        fine, split = (calibration.refined(wide, in_two_parts=two) for two in (False, True))
+        wide = fine
+    if wide.layers != network.layers:
+        stages[wide] = "a 16-bit hidden state"
+    if network.imported and any(isinstance(x, Recurrent) and x.excess_reach for x in split.layers):
+        stages[split] = "a 16-bit hidden state, a cell state in two parts"
+    return stages
+
+
 def _attempts(
     network: Network, steps: Steps, loss: Loss, settings: Settings
 ) -> Iterator[Quantized]:
@@ -68,13 +83,9 @@ def _attempts(
         _log.log(level, "  int8 with %s loses %.2f%%", attempt.method, 100 * attempt.loss)
         return attempt
 
-    wide = replace(network, layers=tuple(layer.widened() for layer in network.layers))
-    widening = "a 16-bit hidden state" * (wide.layers != network.layers)
-    stages = {network: "", wide: widening} if widening else {network: ""}
+    stages = _stages(network, calibration)
     if not network.imported:  # each attempt at an import is a long replay, so it makes fewer
         yield tried(network, integer_graph(network), _PLAIN)
-    elif (fine := calibration.refined(wide)).layers != wide.layers:
-        stages[fine] = ", ".join(filter(None, [widening, "a finer cell state"]))
     for twin, remedy in stages.items():
         yield (
             rounded := tried(twin, integer_graph(twin, moments), remedy or "compensated rounding")

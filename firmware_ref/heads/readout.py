@@ -52,7 +52,7 @@ class Readout(Head, kind="readout"):
         return forecast_labels(self.parts, self.labels, self.horizon)
 
     def calibrated(self, observed: Observed) -> Self:
-        return replace(self, reach=max(1.0, reach_for(observed["head"])))
+        return replace(self, reach=reach_for(observed["head"]))
 
     @property
     def unit(self) -> Array:

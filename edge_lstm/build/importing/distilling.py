@@ -22,6 +22,7 @@ from edge_lstm.build.importing.tape import Activation, Cell
 from edge_lstm.build.importing.translation.blueprint import logits_of, unnamed_readout
 from edge_lstm.build.importing.trial import windows_of
 from edge_lstm.data.statistics import most_rows
+from edge_lstm.data.timeline import Steps
 from edge_lstm.engines import quickest_for
 from edge_lstm.optional import needing
 from edge_lstm.tasks.task import TargetKind
@@ -34,9 +35,10 @@ from firmware_ref.ir.graph import Array
 from firmware_ref.layers import Dense
 from firmware_ref.network import Network
 
-USUAL_HIDDEN, USUAL_UPDATES = 48, 1500
+USUAL_HIDDEN, USUAL_UPDATES = 64, 2400
+_VARIETY, _STRETCH = 0.7, 512  # how far variations stray, and the steps over which one holds
 _KEPT_BACK = 1 / 5
-_FEWEST_WINDOWS, _MOST_WINDOWS = 200, 20_000
+_FEWEST_WINDOWS, _MOST_WINDOWS = 200, 40_000
 _LEAST_CHANCE = 1e-4  # rarer classes are all alike to the student
 _POOR = 0.9  # share of the original's variance
 _log = logging.getLogger(__name__)
@@ -50,6 +52,7 @@ class Lessons:
     answers: Array
     form: OutputForm
     meaning: Meaning
+    answers_for: Callable[[Array, Array], Array]  # other readings, and the windows' ends
 
     @property
     def kept_from(self) -> int:
@@ -91,36 +94,65 @@ def lessons_from(job: ImportJob) -> Lessons:
             f"too few rows: they make {len(steps)} windows, and --distill needs {_FEWEST_WINDOWS}"
         )
     steps = steps[:: len(steps) // most_rows(form.count, _MOST_WINDOWS) + 1]
+    chosen = chosen if meaning.order is None else chosen[meaning.order]
+
+    def answers_for(readings: Array, ends: Array) -> Array:
+        fed, parts = job.scaler.applied(readings), np.array_split(ends, len(ends) // 1024 + 1)
+        found = np.concatenate([job.original.run(windows_of(fed, part, length)) for part in parts])
+        return np.asarray(np.exp(found[:, chosen]) if form.is_log else found[:, chosen])
+
     _log.info("running the original on %s windows", f"{len(steps):,}")
-    fed, chosen = (
-        job.scaler.applied(job.trial.readings),
-        chosen if meaning.order is None else chosen[meaning.order],
-    )
-    parts = np.array_split(steps, len(steps) // 1024 + 1)
-    answers = np.concatenate(
-        [job.original.run(windows_of(fed, part, length))[:, chosen] for part in parts]
-    )
-    return Lessons(steps, np.exp(answers) if form.is_log else answers, form, meaning)
+    return Lessons(steps, answers_for(job.trial.readings, steps), form, meaning, answers_for)
 
 
-def _targets(lessons: Lessons, job: ImportJob) -> Array:
+def _varied(readings: Array, rng: np.random.Generator) -> Array:
+    """Made-up readings of the same kind: a blend with another time, which differs by input."""
+    mean, width = readings.mean(axis=0), readings.shape[1]
+    rows = np.arange(len(readings))[:, None] + rng.integers(0, len(readings), width)
+    other = np.take_along_axis(readings, rows % len(readings), axis=0)
+    angles = rng.normal(0, _VARIETY, (len(readings) // _STRETCH + 1, 1)).repeat(_STRETCH, 0)[
+        : len(rows)
+    ]
+    blend = mean + np.cos(angles) * (readings - mean) + np.sin(angles) * (other - mean)
+    return np.asarray(blend.clip(readings.min(axis=0), readings.max(axis=0)))
+
+
+def _examples(job: ImportJob, lessons: Lessons, rng: np.random.Generator) -> tuple[Steps, Array]:
+    """Readings to learn from, and the original's answer at each step or NaN. It can answer for any
+    readings, so a short log is repeated with variations, which the student cannot learn by heart."""
+    real, learnt = job.series.steps.between(0, lessons.kept_from), lessons.steps < lessons.kept_from
+    ends, readings = lessons.steps[learnt], job.trial.readings[: len(real)]
+    copies = max(most_rows(lessons.form.count, _MOST_WINDOWS) // len(real), 1)
+    parts = [*(_varied(readings, rng) for _ in range(copies - 1)), readings]
+    answers = np.full((copies, len(real), lessons.form.count), np.nan, np.float32)
+    answers[:, ends] = [
+        *(lessons.answers_for(part, ends) for part in parts[:-1]),
+        lessons.answers[learnt],
+    ]
+    resets = np.add.outer(len(real) * np.arange(copies), np.union1d(real.resets, [0])).reshape(-1)
+    steps = Steps(np.concatenate(parts), resets.astype(int), np.arange(copies * len(real)))
+    return steps, answers.reshape(len(steps), -1)
+
+
+def _targets(answers: Array, form: OutputForm, job: ImportJob) -> Array:
     """What the student's last layer should give."""
-    chances = lessons.answers.clip(_LEAST_CHANCE, 1 - _LEAST_CHANCE)
-    if lessons.form.is_chances:
+    chances = answers.clip(_LEAST_CHANCE, 1 - _LEAST_CHANCE)
+    if form.is_chances:
         return np.asarray(np.log(chances) - np.log(chances).mean(axis=1, keepdims=True))
-    if job.options.target_kind is TargetKind.LABEL and not lessons.form.could_be_readings:
+    if job.options.target_kind is TargetKind.LABEL and not form.could_be_readings:
         return np.asarray(np.log(chances / (1 - chances)))
-    return lessons.answers
+    return answers
 
 
 def student_of(job: ImportJob, lessons: Lessons, settings: Settings) -> Network:
     with needing("torch", "--distill"):
         from edge_lstm.training.distillation import Schedule, teach
     settings = replace(settings, hidden=job.options.hidden or USUAL_HIDDEN)
-    learnt, targets = lessons.steps < lessons.kept_from, _targets(lessons, job)
-    mean, deviation = targets[learnt].mean(axis=0), targets[learnt].std(axis=0)
-    deviation = np.maximum(deviation, deviation.max() / 16 + 1e-20)
     count, rng = lessons.form.count, np.random.default_rng(settings.seed)
+    steps, answers = _examples(job, lessons, rng)
+    targets = _targets(answers, lessons.form, job)
+    mean, deviation = np.nanmean(targets, axis=0), np.nanstd(targets, axis=0)
+    deviation = np.maximum(deviation, deviation.max() / 16 + 1e-20)
     head = {
         "weights": floats(rng.normal(0, 0.05, (count, settings.hidden))),
         "bias": floats(0 * mean),
@@ -128,19 +160,16 @@ def student_of(job: ImportJob, lessons: Lessons, settings: Settings) -> Network:
     layers = (*new_layers(settings, job.scaling.width, rng), Dense(head))
     student = Network(job.scaling, layers, unnamed_readout(count), imported=True)
 
-    wanted = np.full((lessons.kept_from, count), np.nan, np.float32)
-    wanted[lessons.steps[learnt]] = (targets[learnt] - mean) / deviation
-    schedule = Schedule(
-        USUAL_UPDATES if settings.updates is None else settings.updates, 0.01, False
-    )
+    updates = USUAL_UPDATES if settings.updates is None else settings.updates
+    schedule = Schedule(updates, settings.learning_rate, rounding=False)
     _log.info("teaching %s to answer as it does", layers[0])
     teach(
         student,
-        wanted,
-        job.series.steps.between(0, lessons.kept_from),
+        (targets - mean) / deviation,
+        steps,
         settings,
         schedule,
-        observer=_progress(schedule.updates),
+        observer=_progress(updates),
     )
 
     own = replace(unnamed_readout(count), softmax=lessons.form.is_chances)
@@ -175,7 +204,7 @@ def closeness(model: Model, student: Network, job: ImportJob, lessons: Lessons) 
     ours = steps.between(start, len(steps)).replay(quickest_for(graph, len(steps) - start))
     ours, found = ours[lessons.steps[kept] - start], {"windows": float(kept.sum())}
     if isinstance(output, Classifier) or lessons.form.is_chances:
-        logits = _targets(lessons, job)[kept]
+        logits = _targets(theirs, lessons.form, job)
         labels = logits.argmax(axis=1) if logits.shape[1] > 1 else logits[:, 0] > 0
         found["agreement"] = share = float(
             np.mean(ours[:, : max(logits.shape[1], 2)].argmax(axis=1) == labels)
