@@ -1,6 +1,6 @@
 """22 models as people published them: what imports, how exactly, and how close int8 stays.
 
-Three quarters of the readings calibrate. The errors are on the last quarter, against the original in
+Three quarters of the readings calibrate. The errors are on the rest, against the original in
 its own runtime, as a share of the range of its output there.
 """
 

@@ -4,13 +4,16 @@ from dataclasses import replace
 
 import numpy as np
 
+from edge_lstm.tasks.anomaly.fitting import fitted
 from firmware_ref.cells import CELLS
 from firmware_ref.elementwise import Affine, Fold, Gather, Rectifier
 from firmware_ref.heads.readout import Readout
+from firmware_ref.heads.rebuilder import Rebuilder
 from firmware_ref.layers import Dense, Recurrent
 from firmware_ref.network import Network
 from firmware_ref.over_time import History, Pool, Unrolled
-from tests.random_models import f32, model_of, random_convolution, random_model
+from firmware_ref.steps import Steps
+from tests.random_models import calm_readings, f32, model_of, random_convolution, random_model
 
 INPUTS = 3
 
@@ -89,9 +92,19 @@ def decoders():
     return imported(layers, 6, window=3, precise=["layer3.hidden_weights"])
 
 
+def autoencoder():
+    rng, network = np.random.default_rng(3), decoders().network
+    gain, offset = f32(rng.uniform(1, 2, 6)), f32([20, 2] * INPUTS)
+    predictor = Readout(("a", "b", "c"), (0, 1, 2), 2, gain, offset)
+    head = Rebuilder(predictor, (0, 1, 2), f32([0.25] * INPUTS), window=3)
+    steps = Steps.of(calm_readings(200, INPUTS))
+    return model_of(fitted(replace(network, output=head), steps, 150))
+
+
 IMPORTS = {
     "cell forms": cell_forms,
     "cell forms in windows": lambda: cell_forms(window=4),
     "branches": branches,
     "decoders": decoders,
+    "autoencoder": autoencoder,
 }

@@ -10,6 +10,7 @@ from typer import Option
 
 from edge_lstm.cli import options as o
 from edge_lstm.cli.groups import Group
+from edge_lstm.cli.threshold import Budget
 from firmware_ref import EdgeLstmError
 
 FOREIGN_FILES = (
@@ -96,6 +97,7 @@ def _meaning(
         float | None,
         Option(parser=o.fraction, metavar="RATE", help="For anomaly: as in `train`."),
     ] = None,
+    budget: Budget = None,
     max_loss: Annotated[
         float | None,
         Option(

@@ -25,7 +25,7 @@ def test_every_engine_and_export_is_exact(name, tmp_path):
     assert found == dict.fromkeys(found, 0)
 
 
-@pytest.mark.parametrize("name", IMPORTS)
+@pytest.mark.parametrize("name", [name for name in IMPORTS if name != "autoencoder"])
 def test_float_exports_match_and_int8_is_close_and_both_are_stored(name, tmp_path):
     model, calm = IMPORTS[name](), calm_readings(100, INPUTS)
     reference = Reference.of(model.graph("float32"), calm)

@@ -22,7 +22,6 @@ from edge_lstm.build.importing.tape import Activation, Cell
 from edge_lstm.build.importing.translation.blueprint import logits_of, unnamed_readout
 from edge_lstm.build.importing.trial import windows_of
 from edge_lstm.data.statistics import most_rows
-from edge_lstm.data.timeline import Steps
 from edge_lstm.engines import quickest_for
 from edge_lstm.optional import needing
 from edge_lstm.tasks.task import TargetKind
@@ -34,6 +33,7 @@ from firmware_ref.heads.readout import Readout
 from firmware_ref.ir.graph import Array
 from firmware_ref.layers import Dense
 from firmware_ref.network import Network
+from firmware_ref.steps import Steps
 
 USUAL_HIDDEN, USUAL_UPDATES = 64, 2400
 _VARIETY, _STRETCH = 0.7, 512  # how far variations stray, and the steps over which one holds
@@ -119,7 +119,7 @@ def _varied(readings: Array, rng: np.random.Generator) -> Array:
 
 def _examples(job: ImportJob, lessons: Lessons, rng: np.random.Generator) -> tuple[Steps, Array]:
     """Readings to learn from, and the original's answer at each step or NaN. It can answer for any
-    readings, so a short log is repeated with variations, which the student cannot learn by heart."""
+    readings, so a short log is repeated with variations, which cannot be learnt by heart."""
     real, learnt = job.series.steps.between(0, lessons.kept_from), lessons.steps < lessons.kept_from
     ends, readings = lessons.steps[learnt], job.trial.readings[: len(real)]
     copies = max(most_rows(lessons.form.count, _MOST_WINDOWS) // len(real), 1)
@@ -129,8 +129,7 @@ def _examples(job: ImportJob, lessons: Lessons, rng: np.random.Generator) -> tup
         *(lessons.answers_for(part, ends) for part in parts[:-1]),
         lessons.answers[learnt],
     ]
-    resets = np.add.outer(len(real) * np.arange(copies), np.union1d(real.resets, [0])).reshape(-1)
-    steps = Steps(np.concatenate(parts), resets.astype(int), np.arange(copies * len(real)))
+    steps = Steps.joined([replace(real, readings=part) for part in parts])
     return steps, answers.reshape(len(steps), -1)
 
 

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from edge_lstm.build.assembly import assemble
-from edge_lstm.build.importing import distilling
+from edge_lstm.build.importing import autoencoders, distilling
 from edge_lstm.build.importing.job import ImportJob
 from edge_lstm.build.importing.naming import Meaning
 from edge_lstm.build.importing.options import ImportOptions
@@ -81,7 +81,14 @@ def _imported(job: ImportJob) -> Model:
         settings = _settings(job, meaning)
         network = task_named(meaning.task).adopted(network, job.options.classes)
         data = _calibration_data(job, network, steps)
+        if meaning.rebuilds:
+            return _assembled(job, autoencoders.as_detector(network, job.series), data, settings)
         return _assembled(job, in_chosen_mode(job, network, data, settings), data, settings)
+    if autoencoders.rebuilding_direction(job):
+        raise EdgeLstmError(
+            "an autoencoder cannot be distilled, since a stream has no window to rebuild; "
+            "`train --task anomaly` makes a detector from the same data"
+        )
     lessons = distilling.lessons_from(job)
     settings = _settings(job, lessons.meaning)
     student = distilling.student_of(job, lessons, settings)
@@ -93,7 +100,12 @@ def _imported(job: ImportJob) -> Model:
 
 
 def _settings(job: ImportJob, meaning: Meaning) -> Settings:
-    if meaning.targets and (meaning.horizon > 1 or not job.options.target):
+    if meaning.rebuilds:
+        _log.info(
+            "it rebuilds its window, so it becomes a detector of the error in that "
+            "(for the output itself, say --task regress)"
+        )
+    elif meaning.targets and (meaning.horizon > 1 or not job.options.target):
         ahead = "reading" if meaning.horizon == 1 else f"{meaning.horizon} readings"
         _log.info("taking its output as the next %s of %s", ahead, ", ".join(meaning.labels))
     return job.options.settings(meaning.task)

@@ -41,6 +41,7 @@ class Meaning:
     labels: tuple[str, ...]  # none for plain numbers
     targets: tuple[int, ...] = ()  # the inputs that it predicts
     horizon: int = 1
+    rebuilds: bool = False  # it is an autoencoder of them
 
     @property
     def order(self) -> Array | None:

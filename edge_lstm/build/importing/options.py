@@ -31,6 +31,7 @@ class ImportOptions:
     task: str | None = None  # by default, what its output looks like
     classes: Sequence[str] = ()
     false_alarm_rate: float | None = None
+    budget: str | None = None  # of a detector's false episodes
     max_loss: float = Settings.max_loss
     read: ReadOptions = field(default_factory=ReadOptions)
 
@@ -55,10 +56,13 @@ class ImportOptions:
             "--classes": self.classes and not labels,
             "--target-mean or --target-scale": self.target_scaler is not None and labels,
             "--false-alarm-rate": self.false_alarm_rate is not None and task != "anomaly",
+            "--budget": self.budget is not None and task != "anomaly",
             "--horizon": self.horizon and task_named(task).target_kind is not TargetKind.INPUT,
         }
         for option in filter(unused.get, unused):
             raise EdgeLstmError(f"{option} does not apply to the {task} task; see --task")
-        given = {name: vars(self)[name] for name in ("false_alarm_rate", "hidden", "updates")}
+        given = {
+            name: vars(self)[name] for name in ("false_alarm_rate", "budget", "hidden", "updates")
+        }
         chosen = {name: value for name, value in given.items() if value is not None}
         return Settings(task, max_loss=self.max_loss, **chosen)

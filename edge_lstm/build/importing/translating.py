@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from edge_lstm.build.importing import trial
+from edge_lstm.build.importing import autoencoders, trial
 from edge_lstm.build.importing.errors import untranslatable
 from edge_lstm.build.importing.job import ImportJob
 from edge_lstm.build.importing.naming import Meaning, OutputForm, meaning_of, named_readout
@@ -81,22 +81,42 @@ def _check_window(job: ImportJob, blueprint: Blueprint) -> None:
         raise EdgeLstmError("what the model computes depends on its window's length; give --window")
 
 
+def _check(job: ImportJob, blueprint: Blueprint) -> None:
+    gap = trial.check(blueprint, job.trial, job.original.tolerance)
+    if job.original.runtime:
+        _log.info(
+            "float matches the original in %s within %.1e, in all %d output value(s) of %d windows",
+            *(job.original.runtime, gap, *job.trial.answers.shape[::-1]),
+        )
+
+
+def _autoencoder(job: ImportJob, whole: Blueprint, direction: int) -> tuple[Network, Meaning]:
+    if job.options.fine_tune or job.window == 0:
+        raise EdgeLstmError(
+            "an autoencoder needs its window, so neither --window 0 nor --fine-tune"
+        )
+    job.check_readings(job.trial.answers, Meaning("anomaly", ()))
+    _check(job, whole)
+    job = replace(job, original=autoencoders.RebuildingError(job.original, direction))
+    blueprint = _blueprint(job, job.length, all_steps=True)
+    trial.check(blueprint, job.trial, job.original.tolerance)
+    output, meaning = autoencoders.watching(job, blueprint.readout)
+    return replace(blueprint.network, output=output), meaning
+
+
 def translated(job: ImportJob) -> tuple[Network, Meaning]:
     """In window mode, with its output named and in the user's units."""
-    blueprint, original = _blueprint(job, job.length), job.original
+    blueprint = _blueprint(job, job.length)
     _check_window(job, blueprint)
+    if direction := autoencoders.rebuilding_direction(job):
+        return _autoencoder(job, blueprint, direction)
     all_steps = blueprint.answers_every_step and _forecasts_a_whole_window(job, blueprint)
     blueprint = _blueprint(job, job.length, all_steps=True) if all_steps else blueprint
     meaning = _meaning(job, blueprint)
     job.check_readings(job.trial.answers[:, blueprint.times == job.length - 1], meaning)
     if meaning.order is not None:
         blueprint = _blueprint(job, job.length, all_steps=all_steps, order=meaning.order)
-    gap = trial.check(blueprint, job.trial, original.tolerance)
-    if original.runtime:
-        _log.info(
-            "float matches the original in %s within %.1e, in all %d output value(s) of %d windows",
-            *(original.runtime, gap, *job.trial.answers.shape[::-1]),
-        )
+    _check(job, blueprint)
     if blueprint.answers_every_step and job.window:
         _log.info("it answers at every step of a window; the result is its answer at the last")
     output = named_readout(blueprint.readout, meaning, job.scaler, job.options)

@@ -5,7 +5,9 @@ from torch import nn
 from torch.nn import functional
 
 import edge_lstm
+from edge_lstm.tasks.anomaly.probes import probe
 from firmware_ref import EdgeLstmError
+from firmware_ref.stream import NumpyStream
 from tests.foreign import DATA, check_answer, imported
 from tests.logs import daily_frame
 from tests.torch_zoo import HIDDEN, Net, gru, head, last, lstm
@@ -128,3 +130,35 @@ def test_distilling_says_how_close_it_came_on_what_it_did_not_see(cli, tmp_path)
     assert model.network.window == 0
     assert error < 0.03
     assert model.training["settings"]["distillation"]["rms_error"] == pytest.approx(error, rel=0.5)
+
+
+@pytest.mark.parametrize("backwards", [False, True])
+def test_an_autoencoder_becomes_a_detector_of_its_error(backwards):
+    def rebuilt(m, x):
+        return m.fc(m.decoder(m.rnn(x)[0][:, -1:].expand(-1, 5, -1))[0])
+
+    def windows_of(readings):
+        return torch.tensor((readings - 20) / 3).unfold(0, 5, 1).mT
+
+    torch.manual_seed(0)
+    module = Net(rebuilt, rnn=lstm(1), decoder=lstm(HIDDEN), fc=head(1))
+    noise = np.random.default_rng(0).normal(0, 0.05, (1200, 1))
+    normal, later = np.split(np.float32(20 + 3 * np.sin(np.arange(1200) / 2)[:, None] + noise), 2)
+    optimizer, x = torch.optim.Adam(module.parameters(), 0.03), windows_of(normal)[:100]
+    for _ in range(150):
+        optimizer.zero_grad()
+        functional.mse_loss(module(x), x.flip(1) if backwards else x).backward()
+        optimizer.step()
+    model = edge_lstm.from_torch(module, normal, scaler=(20, 3), window=5, max_loss=1)
+    assert model.task == "anomaly"
+
+    later[400:420] = np.random.default_rng(1).permutation(later[400:420])  # in the usual range
+    x = windows_of(later)
+    theirs = 3 * (module(x) - (x.flip(1) if backwards else x)).abs().mean(1).detach().numpy()
+    ours = (
+        NumpyStream(probe(model.graph("float32"), "errors")).run(later) / model.network.output.gain
+    )
+    np.testing.assert_allclose(ours[10:], theirs[6:], atol=1e-4)
+    alarms = model.stream("numpy").run(later)[:, 1]
+    assert alarms[400:425].any()
+    assert alarms[:400].mean() < 0.02
