@@ -32,7 +32,7 @@ def _in_another_python(variable: str, path: Path, windows: Array) -> Array | Non
         return None
     with tempfile.TemporaryDirectory() as folder:
         np.save(given := Path(folder, "windows.npy"), windows)
-        command = [
+        command: list[Any] = [
             python,
             old_tensorflow.__file__,
             path,

@@ -18,8 +18,11 @@ from firmware_ref.ir.ops import (
     cast,
     clipped,
     complement,
+    constant,
     dense,
     filled,
+    maximum,
+    minimum,
     mul,
     named,
     scaled,
@@ -32,6 +35,7 @@ from firmware_ref.ir.ops import (
 
 Weights: TypeAlias = Mapping[str, Array]
 NARROW = Format("hidden", 2.0**-7, bits=8)
+EXCESS = Format("excess", 2.0**-9)  # times a unit for each element, since a few grow far larger
 ACTIVATIONS = ("linear", "relu", "tanh", "sigmoid")
 UNBOUNDED = ("linear", "relu")
 HARD_SLOPE = 0.2  # Keras 2's; a hard sigmoid of another slope is this one with scaled weights
@@ -56,7 +60,7 @@ class Form:
     activation: str = "tanh"  # of the candidate, and of the cell state on its way out
     hard_gates: bool = False
     cell_clip: float = 0.0  # if not 0, the cell state stays within this
-    excess: Format | None = None  # of the cell state's second part, if it has one
+    excess_units: Array | None = None  # powers of two, if the cell state has a second part
 
     @property
     def memory(self) -> Format:
@@ -80,14 +84,17 @@ class Form:
         """With an `excess`, the state is the sum of two parts, which makes about 24 bits: `c` has
         fine steps and holds as much as tanh can tell apart, and the excess holds the rest."""
         c = add(mul(f, c, self.cell), mul(i, g, self.cell))
-        if not self.excess:
+        if self.excess_units is None:
             return [clipped(c, -self.cell_clip, self.cell_clip) if self.cell_clip else c]
-        kept = mul(f, excess[0], self.excess)
-        whole = add(kept, cast(c, self.excess))
-        beyond = sub(whole, clipped(whole, -_TANH_IS_ONE, _TANH_IS_ONE))
-        return [add(c, cast(sub(kept, beyond), self.cell)), beyond]
+        kept, limit = mul(f, excess[0], EXCESS), _TANH_IS_ONE / self.excess_units
+        whole = add(kept, scaled(c, 1 / self.excess_units, EXCESS))
+        within = maximum(minimum(whole, constant(limit, EXCESS)), constant(-limit, EXCESS))
+        beyond = sub(whole, within)
+        return [add(c, scaled(sub(kept, beyond), self.excess_units, self.cell)), beyond]
 
-    def output(self, o: Value, c: Value) -> Value:
+    def output(self, o: Value, c: Value, *excess: Value) -> Value:
+        if self.excess_units is not None:
+            c = add(cast(c, GATE), scaled(excess[0], self.excess_units, GATE))
         return mul(o, activated(c, self.activation), self.hidden)
 
 
@@ -105,7 +112,7 @@ def lstm(w: Weights, form: Form, x: Value, h: Value, *c: Value) -> tuple[Value, 
     i, f, g, o = split(_gates(w, form, x, h), 4)
     i, f = form.gate("input_gate", i), form.gate("forget_gate", f)
     state = form.cell_state(f, i, form.candidate(g), *c)
-    return form.output(form.gate("output_gate", o), state[0]), *state
+    return form.output(form.gate("output_gate", o), *state), *state
 
 
 def peephole(w: Weights, form: Form, x: Value, h: Value, c: Value) -> tuple[Value, ...]:
@@ -125,7 +132,7 @@ def cifg(w: Weights, form: Form, x: Value, h: Value, *c: Value) -> tuple[Value, 
     i, g, o = split(_gates(w, form, x, h), 3)
     i = form.gate("input_gate", i)
     state = form.cell_state(complement(i), i, form.candidate(g), *c)
-    return form.output(form.gate("output_gate", o), state[0]), *state
+    return form.output(form.gate("output_gate", o), *state), *state
 
 
 def gru(w: Weights, form: Form, x: Value, h: Value) -> tuple[Value, ...]:
@@ -167,7 +174,8 @@ class Cell:
     def state_formats(self, form: Form) -> dict[str, Format]:
         if not self.has_cell_state:
             return {"h": form.memory}
-        return {"h": form.hidden, "c": form.cell} | ({"excess": form.excess} if form.excess else {})
+        excess = {} if form.excess_units is None else {"excess": EXCESS}
+        return {"h": form.hidden, "c": form.cell, **excess}
 
     def weight_shapes(
         self, inputs: int, hidden: int, *, reset_first: bool = False

@@ -11,6 +11,7 @@ import numpy as np
 
 from firmware_ref.cells import (
     ACTIVATIONS,
+    EXCESS,
     FINE_CELL_REACH,
     NARROW,
     UNBOUNDED,
@@ -77,7 +78,7 @@ class Recurrent(Layer, kind="recurrent"):
     cell_clip: float = 0.0
     hidden_reach: float = 32.0  # this and the next apply where the activation has no bound
     product_reach: float = 32.0
-    excess_reach: float = 0.0  # if not 0, the cell state is in two parts
+    excess_units: Array | None = None  # if the cell state is in two parts
     # Behind a convolution or pooling, a window has fewer steps than readings.
     steps: int = 0  # 0 for one with each reading of the window
     stride: int = 1  # readings from one step to the next
@@ -101,7 +102,7 @@ class Recurrent(Layer, kind="recurrent"):
             "hard gates": self.hard_gates,
             "reset first": "candidate_weights" in self.weights,
             f"clipped at {self.cell_clip:g}": self.cell_clip,
-            "cell state in two parts": self.excess_reach,
+            "cell state in two parts": self.excess_units is not None,
             f"every {self.stride} readings": self.stride > 1,
         }
         return [words for words, differs in differences.items() if differs]
@@ -120,7 +121,7 @@ class Recurrent(Layer, kind="recurrent"):
             activation=self.activation,
             hard_gates=self.hard_gates,
             cell_clip=self.cell_clip,
-            excess=spanning("excess", self.excess_reach) if self.excess_reach else None,
+            excess_units=self.excess_units,
         )
 
     def trace(self, tracing: Tracing, x: Value, window: int = 0) -> Value:
@@ -208,7 +209,9 @@ class Recurrent(Layer, kind="recurrent"):
         if self.cell_clip:
             reach = min(reach, reach_for(np.array(self.cell_clip + 1), headroom=1))
         if in_two_parts and reach > FINE_CELL_REACH and self.can_split_cell_state:
-            return replace(self, cell_reach=FINE_CELL_REACH, excess_reach=reach)
+            each = np.array([reach_for(column) for column in observed["memory"].T])
+            units = np.clip(np.minimum(each, reach) / (32768 * EXCESS.scale), 1, None)
+            return replace(self, cell_reach=FINE_CELL_REACH, excess_units=units.astype(np.float32))
         return replace(self, cell_reach=reach) if reach < self.cell_reach else self
 
     @property

@@ -48,7 +48,7 @@ def cell_forms(window=0):
         cell(rng, "gru", 7, 6, reset_first=True, activation="relu", **unbounded),
         cell(rng, "rnn", 6, 5, activation="linear", **unbounded),
         cell(rng, "lstm", 5, 8, hard_gates=True, cell_clip=0.5, cell_reach=2.0),
-        cell(rng, "lstm", 8, 20, hidden_bits=16, cell_reach=8.0, excess_reach=512.0),
+        cell(rng, "lstm", 8, 20, hidden_bits=16, cell_reach=8.0, excess_units=f32([1, 8] * 10)),
         dense(rng, 20, 2),
     ]
     layers[5].weights["input_bias"][:60] += 4  # so that it counts, and needs its second part

@@ -72,9 +72,14 @@ def over_budget(model: Model) -> str | None:
     record = model.training.quantization
     if not record or record["loss"] <= record["budget"]:
         return None
-    loses = "loses up to" if model.network.imported else "loses"
+    if model.network.imported:
+        return (
+            f"int8 strays from float by up to {record['loss']:.2%}, over the budget of "
+            f"{record['budget']:.2%}, and no remedy was enough; check `compare`, or export with "
+            "--precision float32"
+        )
     return (
-        f"int8 {loses} {record['loss']:.2%} against float even with {record['method']}, over the "
+        f"int8 loses {record['loss']:.2%} against float even with {record['method']}, over the "
         f"budget of {record['budget']:.2%}; check `compare`, or export with --precision float32"
     )
 

@@ -60,13 +60,12 @@ def quantize(network: Network, steps: Steps, loss: Loss, settings: Settings) -> 
 def _stages(network: Network, calibration: Calibration) -> dict[Network, str]:
     """The network with ever wider states, and what to call each."""
     wide = replace(network, layers=tuple(layer.widened() for layer in network.layers))
-    stages = {network: ""}
-    if network.imported:
-        fine, split = (calibration.refined(wide, in_two_parts=two) for two in (False, True))
-        wide = fine
-    if wide.layers != network.layers:
-        stages[wide] = "a 16-bit hidden state"
-    if network.imported and any(isinstance(x, Recurrent) and x.excess_reach for x in split.layers):
+    fine = calibration.refined(wide, in_two_parts=False) if network.imported else wide
+    stages = {network: ""} | (
+        {fine: "a 16-bit hidden state"} if fine.layers != network.layers else {}
+    )
+    split = calibration.refined(wide, in_two_parts=True) if network.imported else wide
+    if any(isinstance(x, Recurrent) and x.excess_units is not None for x in split.layers):
         stages[split] = "a 16-bit hidden state, a cell state in two parts"
     return stages
 
@@ -111,6 +110,9 @@ def _attempts(
     best = with_precise(twin, precise)
     enough = settings.max_loss if best.loss <= settings.max_loss else 1.2 * best.loss
     if rounded.loss <= enough:  # the weights are not where the accuracy goes
+        return
+    if network.imported and best.loss > settings.max_loss:  # it has nothing to spare
+        yield best
         return
     is_heavy = best.graph.multiply_adds > _HEAVY or len(best.graph.values) > _MANY_OPS
     for name in precise[: _MOST_GIVEN_BACK // (1 + 2 * is_heavy)]:

@@ -176,7 +176,7 @@ def test_unscaled_inputs_large_weights_and_a_large_cell_state_get_formats_that_f
         edge_lstm.from_torch(module, raw),
         module.fc(module.rnn(torch.tensor(raw))[0]).detach().numpy(),
     )
-    assert model.network.layers[0].excess_reach > 32
+    assert model.network.layers[0].excess_units.max() > 1
     assert model.network.layers[0].product_range >= 4
     assert np.abs(model.stream().run(raw) - wanted).max() < 0.015 * np.ptp(wanted)
 
