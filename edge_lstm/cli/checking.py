@@ -115,10 +115,14 @@ def _facts(report: dict[str, Any]) -> list[list[object]]:
         },
         "state": ", ".join(f"{name}{shape}" for name, shape in report["state"].items()),
         **{
-            name.replace("_", " "): report[name]
+            name.replace("_", " "): report.get(name)
             for name in (
                 "window",
+                "horizon",
                 "season",
+                "clock",
+                "shared_channels",
+                "limits",
                 "period_seconds",
                 "missing_markers",
                 "threshold",

@@ -6,6 +6,8 @@ import re
 from collections.abc import Sequence
 from itertools import pairwise
 
+import numpy as np
+
 from edge_lstm.data import names
 from edge_lstm.data.cells import UNIT, Kind, kind_of
 from edge_lstm.data.rows import Dialect, Row, is_comment, is_ruler
@@ -19,6 +21,7 @@ _STATUS = re.compile(
     r"|setup|begin|waiting|found|failed)\b(?![ _]?time)|[.!]$",
     re.IGNORECASE,
 )
+BELOW_HEADING = 20  # rows by which a first row of numbers is judged
 
 
 def is_banner(titles: Row) -> bool:
@@ -113,6 +116,21 @@ def _could_name(titles: Row, kinds: Sequence[Kind], dialect: Dialect, line: str)
 def _is_worded_number(cell: str) -> bool:
     """`10m`, `5V` and `open` are readings in some logs and titles in others."""
     return kind_of(cell) is Kind.NUMBER and cell.strip()[-1].isalpha()
+
+
+def is_numeric_heading(rows: Sequence[Row]) -> bool:
+    """Whether the first row is codes, such as a station's: it is unlike the rows below in nearly
+    every column, and out of step in one that counts them."""
+    try:
+        first, *below = np.array(rows, float)
+    except ValueError:
+        return False
+    if len(below) < BELOW_HEADING or len(first) < 4:
+        return False
+    steps = np.diff([first, *below], axis=0)
+    counts = (steps[1:] == steps[1]).all(axis=0) & (steps[1] != 0)
+    is_unlike = np.abs(first - np.median(below, axis=0)) > 5 * np.ptp(below, axis=0)
+    return bool((counts & is_unlike).any() and is_unlike.mean() > 0.75)
 
 
 def only_looks_like_data(row: Row, below: Row) -> bool:

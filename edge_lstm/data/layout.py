@@ -10,7 +10,14 @@ from itertools import zip_longest
 
 from edge_lstm.data import names
 from edge_lstm.data.cells import Kind, kind_of, pattern_of
-from edge_lstm.data.header import find_header, named, only_looks_like_data, titles_of
+from edge_lstm.data.header import (
+    BELOW_HEADING,
+    find_header,
+    is_numeric_heading,
+    named,
+    only_looks_like_data,
+    titles_of,
+)
 from edge_lstm.data.rows import (
     SEPARATORS,
     Dialect,
@@ -131,6 +138,10 @@ def _layouts(
         unread = (Kind.EMPTY,) * len(body)  # as in "nan,nan", from a sensor that is not yet ready
         while not header and first and shapes[first - 1] == unread and lines[first - 1].strip():
             first -= 1
+        if not header and is_numeric_heading(
+            dialect.split(lines[first : first + 1 + BELOW_HEADING])
+        ):
+            first += 1
         if header and _lacks_row_names(titles, dialect.split(lines[first : first + 2])):
             titles = ["row", *titles]
         if any(titles[len(body) :]) and count < RUN:  # so far, only part of a row

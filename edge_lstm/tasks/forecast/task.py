@@ -42,6 +42,7 @@ from firmware_ref.told import DAY
 if TYPE_CHECKING:
     from edge_lstm.training.fit import Objective
 
+_UPDATES_AHEAD = 800
 _HARMLESS = 0.1**0.5
 
 
@@ -135,6 +136,11 @@ class ForecastTask(PredictingTask):
         job = Job(replace(series, known=known, horizon=horizon), settings.split, targets)
         job.require_rows(FEWEST_ROWS + 4 * (horizon - 1) + 2 * (settings.season or 0))
         return job
+
+    def budget(self, settings: Settings) -> int:
+        """Given longer, a model that looks far ahead learns the training part's weeks by heart."""
+        looks_ahead = settings.updates is None and settings.horizon != 1
+        return _UPDATES_AHEAD if looks_ahead else super().budget(settings)
 
     def variants(self, job: Job, settings: Settings) -> list[tuple[Settings, float]]:
         if len(job.targets) == 1 or settings.share_channels is not None:

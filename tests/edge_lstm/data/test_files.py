@@ -318,3 +318,16 @@ def test_real_logger_files_train_and_stream(file, column, rows, period, cli):
     assert (status, f"{rows:,} rows" in said) == (0, True)
     assert edge_lstm.load("m.elstm").training["cadence"]["period"] == period
     assert len(cli("stream", "m.elstm", path)[1].splitlines()) == rows
+
+
+@pytest.mark.parametrize(
+    ("first", "rows"),
+    [("94255\t2018\t1000\t0\t2010", 50), ("1\t0\t850\t99\t70", 51), ("0\t2400\t3\t12\t-20", 51)],
+    ids=["a station's codes", "a wild reading", "the day before"],
+)
+def test_a_first_row_of_codes_is_no_reading(tmp_path, first, rows):
+    body = [f"1\t{minute}\t{minute % 7}\t12\t{-20 - minute % 3 / 2}" for minute in range(1, 51)]
+    (tmp_path / "log.txt").write_text("\n".join([first, *body]))
+    log = read_log(tmp_path / "log.txt", Request())
+    assert len(log.records) == rows
+    assert any("passed over 1 line" in note for note in log.notes) == (rows == 50)
