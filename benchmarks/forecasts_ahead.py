@@ -41,7 +41,9 @@ def _boosting_mae(frame: pd.DataFrame, target: str, known: list[str]) -> float:
         columns = *lags, times.hour[at], times.weekday[at], ahead, frame[known].to_numpy()[at]
         return np.column_stack(columns), y[at]
 
-    peer = HistGradientBoostingRegressor(max_iter=300, random_state=0).fit(*examples(_WEEK, test - _HORIZON))
+    peer = HistGradientBoostingRegressor(max_iter=300, random_state=0).fit(
+        *examples(_WEEK, test - _HORIZON)
+    )
     features, truth = examples(test - 1, len(y) - _HORIZON)
     return float(np.abs(peer.predict(features) - truth).mean())
 

@@ -104,6 +104,10 @@ class Forecaster(Head, kind="forecaster"):
     def rows(self) -> int:
         return len(self.targets) if self.shared else 1
 
+    @property
+    def has_context(self) -> bool:
+        return bool(self.seasons or self.calendar or self.known)
+
     def names(self, inputs: tuple[str, ...]) -> tuple[str, ...]:
         return tuple(inputs[position] for position in self.targets)
 
