@@ -94,7 +94,8 @@ class Search:
         self._job, self._limits = job, limits
         self._task = task_named(settings.task)
         found = self._task.facts(untrained(job, settings)).get("season", 0)
-        self._seasons = sorted({settings.season or 0, found}, reverse=True)
+        self._seasons = [None, 0] if settings.season is None and found else [settings.season or 0]
+        self._sharing = [own.share_channels for own, _ in self._task.variants(job, settings)]
         self._settings, self._fitting = settings, cache(self._sizes_that_fit)
         recipe = f"{job.fingerprint}{settings}{limits}"
         self._folder = folder / hashlib.sha256(recipe.encode()).hexdigest()[:16]
@@ -117,8 +118,12 @@ class Search:
         if done := len(self._candidates()):
             _log.info("resuming after %d finished trial(s)", done)
 
-    def _sizes_that_fit(self, cell: str, layers: int, season: int) -> tuple[int, ...]:
-        settings = replace(self._settings, cell=cell, layers=layers, season=season)
+    def _sizes_that_fit(
+        self, cell: str, layers: int, season: int | None, shared: bool | None
+    ) -> tuple[int, ...]:
+        settings = replace(
+            self._settings, cell=cell, layers=layers, season=season, share_channels=shared
+        )
         return HIDDEN_SIZES[: self._limits.widest(self._job, settings, HIDDEN_SIZES)]
 
     def _propose(self, trial: Any) -> Settings | None:
@@ -128,7 +133,11 @@ class Search:
             1 + (trial.suggest_float("depth", 0, 1) > 0.8),
         )
         season = trial.suggest_categorical("season", self._seasons)
-        sizes, share = self._fitting(cell, layers, season), trial.suggest_float("size", 0.3, 1)
+        shared = trial.suggest_categorical("share_channels", self._sharing)
+        sizes, share = (
+            self._fitting(cell, layers, season, shared),
+            trial.suggest_float("size", 0.3, 1),
+        )
         rate = trial.suggest_float("learning_rate", 6e-3, 3e-2, log=True)
         decay = trial.suggest_float("weight_decay", 0.03, 0.6, log=True)
         if not sizes:
@@ -141,6 +150,7 @@ class Search:
             "cell": cell,
             "layers": layers,
             "season": season,
+            "share_channels": shared,
             "hidden": hidden,
             "updates": updates,
         }
@@ -186,7 +196,9 @@ class Search:
             yield (trial, settings), partial(_attempt, self._job, settings, self._bar(), left)
 
     def run(self, seconds: float, workers: Workers) -> Outcome:
-        if not any(self._fitting(cell, 1, self._seasons[-1]) for cell in CELLS):
+        if not any(
+            self._fitting(cell, 1, self._seasons[-1], s) for cell in CELLS for s in self._sharing
+        ):
             least = replace(
                 self._settings, cell="rnn", hidden=HIDDEN_SIZES[0], season=self._seasons[-1]
             )
@@ -277,8 +289,9 @@ class _NoLock:
 
 def title(settings: Settings) -> str:
     depth = f" x{settings.layers}" if settings.layers > 1 else ""
-    return f"{settings.cell}({settings.hidden}){depth}" + (
-        f", season {settings.season}" if settings.season else ""
+    season = {None: ", seasons", 0: ""}.get(settings.season, f", season {settings.season}")
+    return f"{settings.cell}({settings.hidden}){depth}{season}" + ", shared" * bool(
+        settings.share_channels
     )
 
 

@@ -32,7 +32,6 @@ from edge_lstm.training.settings import MAX_HORIZON, Settings
 from firmware_ref import EdgeLstmError, Model
 from firmware_ref.files import PathLike
 from firmware_ref.heads.forecaster import NO_LIMIT, Forecaster
-from firmware_ref.ir import ops
 from firmware_ref.ir.graph import Array, Graph
 from firmware_ref.model import AnyModel
 from firmware_ref.network import Network
@@ -207,9 +206,11 @@ class ForecastTask(PredictingTask):
         """Until the gap to a stream that kept going adds under a tenth to the squared error."""
         missed = _errors(model.graph(), model.network, data)
         rmse = np.nan_to_num(np.sqrt(np.nanmean(missed**2, axis=0)), nan=np.inf).reshape(-1)
-        graph = model.graph().returning(ops.slice_of(model.graph().result, 0, len(rmse)))
+        rmse = np.pad(rmse, (0, len(model.outputs) - len(rmse)), constant_values=np.inf)  # bounds
         span = 128 + 4 * _longest_season(model.network)
-        return max(steps_to_settle(graph, steps, span, lambda _, own: _HARMLESS * rmse[own]), 1)
+        return max(
+            steps_to_settle(model.graph(), steps, span, lambda _, own: _HARMLESS * rmse[own]), 1
+        )
 
     def validation_error(self, model: Model, data: CalibrationData) -> float:
         network = model.network
