@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 import logging
-from weakref import WeakKeyDictionary
+from collections import Counter
 
 from firmware_ref import EdgeLstmError, Stream
 from firmware_ref.ir.graph import Graph
@@ -20,14 +20,15 @@ ENGINES = {
 
 _WORTH_COMPILING = 4000  # steps
 _WORK_OF_COMPILING = 1 << 24  # an op, as the multiply-adds that NumPy does in that time
-_replayed = WeakKeyDictionary[Graph, int]()
+_replayed = Counter[str]()  # steps, by digest
 _log = logging.getLogger(__name__)
 
 
 def quickest_for(graph: Graph, steps: int) -> Stream:
     """For a replay, where compiling can take longer than NumPy would."""
     if graph.integer:  # replays of one graph add up, and here the engine cannot change a result
-        steps = _replayed[graph] = _replayed.get(graph, 0) + steps
+        _replayed[graph.digest] += steps
+        steps = _replayed[graph.digest]
     heavy = steps * graph.multiply_adds > _WORK_OF_COMPILING * len(graph.values)
     return open_stream(graph, "auto" if heavy or steps > _WORTH_COMPILING else "numpy")
 

@@ -8,7 +8,7 @@ from tests.tools import need
 
 def test_a_compiler_admits_sizes_that_the_bound_alone_must_refuse(monkeypatch):
     need("arm-none-eabi-gcc", "qemu-system-arm")
-    settings, sizes = Settings(), (4, 12, 20, 64)
+    settings, sizes = Settings(season=0), (4, 12, 20, 64)
     job, limits = read_job(daily_frame(), Columns(("temp",)), settings), Limits(flash=6000)
     with monkeypatch.context() as bare:
         bare.setenv("PATH", "")
