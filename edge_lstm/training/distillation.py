@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from functools import partial
@@ -30,6 +31,7 @@ class Schedule:
     updates: int
     learning_rate: float
     rounding: bool  # whether the student's activations round as they do in int8
+    outliers_from: float = math.inf  # larger errors count by their size, and not by its square
 
 
 QUANTIZATION_AWARE = Schedule(updates=80, learning_rate=3e-4, rounding=True)
@@ -69,7 +71,15 @@ def teach(
         trace = replace(student, window=0).trace()
         core = TorchCore(trace, frozen=frozen, rounding=schedule.rounding).to(settings.device)
         features = Features(student, steps, settings.device)
-        objective = _Distillation(core, features, wanted, steps, window=student.window, rng=rng)
+        objective = _Distillation(
+            core,
+            features,
+            wanted,
+            steps,
+            window=student.window,
+            outliers_from=schedule.outliers_from,
+            rng=rng,
+        )
         fit(objective, settings, schedule.updates, observer)
 
 
@@ -82,11 +92,13 @@ class _Distillation(Objective):
         steps: Steps,
         *,
         window: int,
+        outliers_from: float,
         rng: np.random.Generator,
     ) -> None:
         self.core, self._features = core, features
         self._wanted, self._known = np.nan_to_num(wanted), ~np.isnan(wanted[:, 0])
         self._variance = float(wanted[self._known].var(axis=0).mean()) or 1
+        self._outliers_from = outliers_from
         self._state: State = {}
         self._draw: Callable[[], batching.Batch]
         if window:
@@ -101,10 +113,10 @@ class _Distillation(Objective):
     def _loss(self, batch: batching.Batch, start: State) -> tuple[Tensor, State]:
         features = self._features
         head, end = self.core(features.split(features.values[batch.steps]), start)
-        errors = (head - features.tensor(self._wanted[batch.steps])).square().mean(-1)
-        return errors[
-            torch.as_tensor(batch.scored & self._known[batch.steps])
-        ].mean() / self._variance, end
+        sizes = (head - features.tensor(self._wanted[batch.steps])).abs()
+        capped = sizes.clamp(max=self._outliers_from)
+        scored = torch.as_tensor(batch.scored & self._known[batch.steps])
+        return (capped * (2 * sizes - capped)).mean(-1)[scored].mean() / self._variance, end
 
     def training_loss(self) -> Tensor:
         batch = self._draw()

@@ -37,6 +37,7 @@ from firmware_ref.steps import Steps
 
 USUAL_HIDDEN, USUAL_UPDATES = 64, 2400
 _VARIETY, _STRETCH = 0.7, 512  # how far variations stray, and the steps over which one holds
+_OUTLIERS_FROM = 0.5  # standard deviations: a rare jump of the original must not set the course
 _KEPT_BACK = 1 / 5
 _FEWEST_WINDOWS, _MOST_WINDOWS = 200, 40_000
 _LEAST_CHANCE = 1e-4  # rarer classes are all alike to the student
@@ -160,7 +161,9 @@ def student_of(job: ImportJob, lessons: Lessons, settings: Settings) -> Network:
     student = Network(job.scaling, layers, unnamed_readout(count), imported=True)
 
     updates = USUAL_UPDATES if settings.updates is None else settings.updates
-    schedule = Schedule(updates, settings.learning_rate, rounding=False)
+    schedule = Schedule(
+        updates, settings.learning_rate, rounding=False, outliers_from=_OUTLIERS_FROM
+    )
     _log.info("teaching %s to answer as it does", layers[0])
     teach(
         student,
@@ -183,12 +186,7 @@ def student_of(job: ImportJob, lessons: Lessons, settings: Settings) -> Network:
 def _progress(updates: int) -> Callable[[int, float], None]:
     def tell(update: int, loss: float) -> None:
         if update % 400 == 0:
-            _log.info(
-                "  %d of %d updates; %.1f%% of its variance is unexplained",
-                update,
-                updates,
-                100 * loss,
-            )
+            _log.info("  %d of %d updates, validation loss %.4f", update, updates, loss)
 
     return tell
 
