@@ -12,12 +12,13 @@ from edge_lstm.tasks.anomaly.memory import remembered
 from edge_lstm.tasks.anomaly.network import watched
 from edge_lstm.tasks.anomaly.probes import probe, replayed
 from firmware_ref.heads.anomaly import Monitor
-from firmware_ref.heads.anomaly.head import LEAST_SIZE
+from firmware_ref.heads.anomaly.head import LEAST_SIZE, RECENT
 from firmware_ref.ir.graph import Array, Graph
 from firmware_ref.network import Network
 from firmware_ref.steps import Steps
 
 _MOST_NUMBERS = 1 << 22  # steps times channels; of a longer log, the end is measured
+_BLOCK = 16  # steps that a slow mean can take at once
 _UNEXPLAINED = 0.4  # the most of a channel's variance that a relation may leave
 
 
@@ -37,11 +38,21 @@ def fitted(network: Network, steps: Steps, fitted_on: int) -> Network:
     errors = replayed(probe(graph_of(head), "errors"), steps)
     usual_errors = (reaches.mean_where(errors, errors >= 0) + LEAST_SIZE).astype("f4")
     head = replace(head, shapes=shapes, relation=_relation(signals), usual_errors=usual_errors)
+    head = replace(head, familiar=_furthest_recent_level(signals))
     measured, counts = np.hsplit(replayed(graph_of(head), steps), 2)
     centred = reaches.centred(head.statistics, measured, counts > 0, patience)
     statistics = replayed(probe(graph_of(replace(head, ranges=centred)), "statistics"), steps)
     ranges = reaches.with_reaches(centred, statistics, counts > 0)
     return replace(network, output=replace(head, ranges=ranges))
+
+
+def _furthest_recent_level(signals: Array) -> Array:
+    recent = np.zeros(signals.shape[1])
+    furthest = recent + LEAST_SIZE
+    for start in range(0, len(signals), _BLOCK):
+        recent += np.nansum(signals[start : start + _BLOCK] - recent, axis=0) / RECENT
+        furthest = np.maximum(furthest, np.abs(recent))
+    return furthest.astype("f4")
 
 
 def _relation(signals: Array) -> dict[str, Array] | None:

@@ -78,7 +78,7 @@ def new_detector(
     )
     signal *= gain
 
-    # The head gives the network a target's level itself, less its recent mean.
+    # The head gives the network a target's level itself, so that it can take out slow change.
     sees_level = tuple(np.flatnonzero(scaling.level_gain[chosen]).tolist())
     is_target = np.isin(np.arange(truth.shape[1]), targets)
     scaling = replace(scaling, level_gain=scaling.level_gain * ~is_target)

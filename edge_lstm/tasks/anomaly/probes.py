@@ -22,7 +22,7 @@ def probe(graph: Graph, name: str) -> Graph:
     """The graph whose result is one labelled value. Its ranges stay as they were trained."""
 
     def without_drift(value: Value, inputs: tuple[Value, ...]) -> Value:
-        is_offset = value.op == Op.STATE and value.name in (DRIFT, LEARNT_CENTRE)
+        is_offset = value.op == Op.STATE and value.name in (DRIFT, LEARNT_CENTRE, "level_abnormal")
         return ops.filled(0, value) if is_offset else replace(value, inputs=inputs)
 
     still = graph.rewritten(without_drift, integer=graph.integer)

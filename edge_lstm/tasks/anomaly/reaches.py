@@ -15,7 +15,7 @@ _MARGINS = {
     "missing": (3, 32),
     "unchanged": (3, 16),
     "mean level": (1, 1 / 16),
-    "movement": (1.5, 1 / 8),
+    "movement": (1.75, 1 / 8),
     "next error": (1.5, 1 / 16),
     "level": (1.1, 1 / 8),
     "relation": (1, 1 / 16),

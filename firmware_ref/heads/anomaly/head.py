@@ -30,7 +30,8 @@ WARM_UP = 8  # readings before predictions count
 LARGEST_SIGNAL = 2.0**16
 LEAST_SIZE = 2.0**-9  # added to each size, so that ratios of sizes are finite
 _NOT_ZERO = 2.0**-24  # 0 means "nothing yet" in the state, and no mean may decay towards it
-_RECENT, _WILD = 256, 8.0  # steps; and standard deviations past which a reading pulls no harder
+RECENT = 256  # steps
+_WILD = 8.0  # standard deviations past which a reading pulls the recent level no harder
 _SHORT_GAP = 2  # missing steps that leave a shape recognisable
 
 
@@ -49,6 +50,7 @@ class Monitor(Head, kind="monitor"):
     shapes: Shapes | None = None
     relation: dict[str, Array] | None = None  # each signal, less what the others say it should be
     usual_errors: Array | None = None  # of each prediction
+    familiar: Array | None = None  # how far each recent level strayed in training
     ranges: Ranges | None = None
     threshold: float = EDGE
 
@@ -87,14 +89,16 @@ class Monitor(Head, kind="monitor"):
             is_meter = np.isin(np.arange(watched.size), self.by_rate)
             watched = f.when(is_meter, ops.take(sensed.change, self.targets), watched)
         scaled = f.clipped(f.mul(watched, self.gain), -LARGEST_SIGNAL, LARGEST_SIGNAL)
-        signal = deviation = ops.named("signal", f.add(scaled, _NOT_ZERO))
-        learning, counts = Learning.traced(tracing), self._present(sensed)
-        if self.ranges:
-            deviation = f.sub(signal, self.ranges.of("level", self.ranges.normal().centre))
-            counts = f.when(ops.state("level_abnormal", signal.size, FLOAT), 0, counts)
-        mean = _recent_level(tracing, signal, counts, learning)
+        signal = deviation = swing = ops.named("signal", f.add(scaled, _NOT_ZERO))
+        if self.ranges and self.familiar is not None:
+            usual = self.ranges.of("level", self.ranges.normal().centre)
+            # The network sees no more of a slow change than it did in training, so it predicts
+            # as well in another season.
+            recent = _recent_level(tracing, signal, self._present(sensed))
+            slow = f.clipped(f.sub(recent, usual), -self.familiar, self.familiar)
+            deviation, swing = f.sub(signal, usual), f.add(f.sub(signal, recent), slow)
         features = [
-            _feature("deviation from the recent level", self.targets, f.sub(signal, mean)),
+            _feature("level, less any unfamiliar slow change", self.targets, swing),
             _feature("deviation from the usual level", self.targets, deviation),
         ]
         if self.shapes:
@@ -228,11 +232,13 @@ def _as_floats(parts: dict[str, Value], units: dict[str, Array]) -> dict[str, Va
     return {name: ops.slice_of(joined, next(starts), x.size) for name, x in parts.items()}
 
 
-def _recent_level(tracing: Tracing, signal: Value, counts: Value, learning: Learning) -> Value:
-    """The network sees the signal less this, so it predicts as well in another season."""
+def _recent_level(tracing: Tracing, signal: Value, present: Value) -> Value:
+    """A running mean that leaves out a level fault, so that its end is no surprise."""
+    counts = f.when(ops.state("level_abnormal", signal.size, FLOAT), 0, present)
+    learning = Learning.traced(tracing)
     recent = ops.state(RECENT_LEVEL, signal.size, FLOAT)
     tamed = f.clipped(signal, f.sub(recent, _WILD), f.add(recent, _WILD))
-    mean = learning.mean(recent, f.when(learning.active, signal, tamed), _RECENT)
+    mean = learning.mean(recent, f.when(learning.active, signal, tamed), RECENT)
     return tracing.keep(recent, f.when(counts, mean, recent)).after
 
 

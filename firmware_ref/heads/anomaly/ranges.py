@@ -27,7 +27,7 @@ MOST_GROWTH, HEADROOM = 2.0, 1.125  # of a range by one excursion; and over its 
 CALM = 0.85  # share of the range within which an excursion is over
 NARROWING = 8192  # steps in which a widened range shrinks by a factor of e
 _SLIGHT = 2.0**-60  # stands in for 0, whose sign runtimes disagree on
-_SIZES_SLOWER = 4  # a growing noise or error is more often wear than weather
+_SIZES_SLOWER = 8  # a growing noise or error is more often wear than weather
 _FORGETFUL = 4  # how strongly a learnt average favours late steps, once the change has worn off
 
 
