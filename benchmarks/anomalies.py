@@ -12,6 +12,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -64,13 +65,10 @@ def _parts(runs: dict[str, T], unseen: set[str]) -> Iterator[tuple[str, list[T]]
 
 
 def _table(
-    work: Callable[..., T], names: Sequence[str], unseen: set[str], row: Callable[[list[T]], Row]
+    work: Callable[[str], T], names: Sequence[str], unseen: set[str], row: Callable[[list[T]], Row]
 ) -> list[Row]:
-    rows: list[Row] = []
-    for variant, updates in _VARIANTS.items():
-        runs = dict(zip(names, in_parallel(work, [(name, updates) for name in names]), strict=True))
-        rows += [{"predictor": variant, "files": k, **row(own)} for k, own in _parts(runs, unseen)]
-    return rows
+    runs = dict(zip(names, in_parallel(work, [(name,) for name in names]), strict=True))
+    return [{"files": part, **row(own)} for part, own in _parts(runs, unseen)]
 
 
 def _tsb_index() -> pd.DataFrame:
@@ -96,7 +94,12 @@ def tsb() -> list[Row]:
         return {**frame.drop(columns="set").mean(), **frame.groupby("set")["VUS-PR"].mean()}
 
     families = {str(name): family for name, family in _tsb_index()["set"].items()}
-    return _table(_tsb_file, list(families), held_back(families, families.__getitem__), row)
+    unseen = held_back(families, families.__getitem__)
+    return [
+        {"predictor": predictor, **part}
+        for predictor, updates in _VARIANTS.items()
+        for part in _table(partial(_tsb_file, updates=updates), list(families), unseen, row)
+    ]
 
 
 def _nab_labels() -> dict[str, list[list[str]]]:
@@ -110,9 +113,9 @@ def _nab_log(name: str) -> tuple[pd.DataFrame, list[Any]]:
     return frame, [np.flatnonzero(times.between(a, b))[[0, -1]] for a, b in _nab_labels()[name]]
 
 
-def _nab_file(name: str, updates: int | None) -> tuple[Run, list[Any]]:
+def _nab_file(name: str) -> tuple[Run, list[Any]]:
     frame, windows = _nab_log(name)
-    return Run.of(frame, nab_score.probation(len(frame)), updates), windows
+    return Run.of(frame, nab_score.probation(len(frame))), windows
 
 
 def nab() -> list[Row]:
@@ -129,10 +132,10 @@ def nab() -> list[Row]:
     return _table(_nab_file, names, held_back(names, lambda name: name.split("/")[0]), row)
 
 
-def _skab_file(name: str, updates: int | None) -> tuple[Array, Array, Array]:
+def _skab_file(name: str) -> tuple[Array, Array, Array]:
     frame = pd.read_csv(data("anomaly", "SKAB", "valve1", name), sep=";")
     test = slice(_SKAB_TRAINING_ROWS, None)
-    run = Run.of(frame.drop(columns=["anomaly", "changepoint"]), test.start, updates)
+    run = Run.of(frame.drop(columns=["anomaly", "changepoint"]), test.start)
     return run.score[test], run.alarm[test], frame["anomaly"].to_numpy()[test] > 0
 
 

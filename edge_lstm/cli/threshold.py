@@ -59,7 +59,7 @@ def threshold(
     from edge_lstm.tasks.anomaly.trade_off import trade_off
 
     detector = edge_lstm.load(model)
-    detector_of(detector.network)
+    detector_of(detector.network)  # refuses any other model before DATA is read
     moving = any(choice is not None for choice in (budget, false_alarm_rate, score, output))
     if data is None and (labels or not moving):
         raise EdgeLstmError("give DATA to see the trade-off, or --budget to move the threshold")

@@ -70,12 +70,8 @@ def new_detector(
     segments = series.segment_of_step[:training_end]
     by_rate = tuple(k for k, t in enumerate(targets) if _is_meter(truth[:, t], segments))
     signal = watched(truth, resets, scaling, targets, by_rate)
-    gain = _gains(
-        signal,
-        np.where(
-            np.isin(range(len(chosen)), by_rate), scaling.drift[chosen], scaling.centre[chosen]
-        ),
-    )
+    is_meter = np.isin(range(len(chosen)), by_rate)
+    gain = _gains(signal, np.where(is_meter, scaling.drift[chosen], scaling.centre[chosen]))
     signal *= gain
 
     # The head gives the network a target's level itself, so that it can take out slow change.

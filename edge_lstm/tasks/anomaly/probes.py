@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from edge_lstm.engines import quickest_for
+from firmware_ref.heads.anomaly.head import LEVEL_ABNORMAL
 from firmware_ref.ir import ops
 from firmware_ref.ir.graph import Array, Graph, Value
 from firmware_ref.ir.op import Op
@@ -22,8 +23,8 @@ def probe(graph: Graph, name: str) -> Graph:
     """The graph whose result is one labelled value. Its ranges stay as they were trained."""
 
     def without_drift(value: Value, inputs: tuple[Value, ...]) -> Value:
-        is_offset = value.op == Op.STATE and value.name in (DRIFT, LEARNT_CENTRE, "level_abnormal")
-        return ops.filled(0, value) if is_offset else replace(value, inputs=inputs)
+        is_fed_back = value.op == Op.STATE and value.name in (DRIFT, LEARNT_CENTRE, LEVEL_ABNORMAL)
+        return ops.filled(0, value) if is_fed_back else replace(value, inputs=inputs)
 
     still = graph.rewritten(without_drift, integer=graph.integer)
     states = tuple(state for state in still.states if state.before.op == Op.STATE)

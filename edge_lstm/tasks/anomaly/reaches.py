@@ -62,12 +62,7 @@ def with_reaches(ranges: Ranges, statistics: Array, counts: Array) -> Ranges:
     extreme = np.maximum(extreme, extreme[::-1] / 2)
 
     margin, least = np.array([_MARGINS[name] for name in names]).T
-    memory, channels = ranges.each(lambda s: s.memory), min(ranges.width, _MANY_CHANNELS)
-    widening = (1 + _FEW_SAMPLES * np.sqrt(memory / counts.sum(axis=0).clip(1))) * channels**0.4
-    wander = _wander(statistics)
-    wander = np.where(names == "relation", wander, np.resize(wander[names == "level"], len(names)))
-    widening *= 1 + _WANDER * wander**8 * ranges.each(lambda s: s.drifts)
-    margin = np.where(is_count, margin, margin * widening)
+    margin = np.where(is_count, margin, margin * _caution(ranges, statistics, counts))
     reach = np.where(
         is_count, np.maximum(extreme * margin, least), np.maximum(extreme, least) * margin
     )
@@ -78,6 +73,17 @@ def with_reaches(ranges: Ranges, statistics: Array, counts: Array) -> Ranges:
     up, down = reach.astype("f4")
     limit = np.maximum(ranges.limit, _LIMIT_IN_REACHES * up * np.where(is_size, centre, 1))
     return replace(ranges, limit=limit.astype("f4"), up=up, down=down, margin=margin.astype("f4"))
+
+
+def _caution(ranges: Ranges, statistics: Array, counts: Array) -> Array:
+    """How much wider each range must be, for what this log is too short to have shown."""
+    names, samples = np.repeat(ranges.names, ranges.width), counts.sum(axis=0).clip(1)
+    for_length = 1 + _FEW_SAMPLES * np.sqrt(ranges.each(lambda s: s.memory) / samples)
+    for_channels = min(ranges.width, _MANY_CHANNELS) ** 0.4
+    wander = _wander(statistics)
+    wander = np.where(names == "relation", wander, np.resize(wander[names == "level"], len(names)))
+    for_wander = 1 + _WANDER * wander**8 * ranges.each(lambda s: s.drifts)
+    return np.asarray(for_length * for_channels * for_wander)
 
 
 def _wander(statistics: Array) -> Array:

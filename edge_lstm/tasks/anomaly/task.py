@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 from dataclasses import replace
 from pathlib import Path
@@ -46,6 +47,7 @@ if TYPE_CHECKING:
 _SPLIT = (60, 20, 20)  # the threshold needs more validation than early stopping does
 _NEGLIGIBLE_ERROR = 0.1  # standard deviations
 _MANY_LOGS = 10
+_log = logging.getLogger(__name__)
 
 
 def _mean_error(graph: Graph, data: CalibrationData) -> float:
@@ -100,7 +102,9 @@ class AnomalyTask(PredictingTask):
             return threshold.moved(model, false_alarm_rate=settings.false_alarm_rate)
         # The default budget is a ceiling, and no reason to alarm inside the normal range.
         least = 0.0 if settings.budget else EDGE
-        return threshold.with_threshold(model, max(threshold.threshold_for(tail, budget), least))
+        level = max(threshold.threshold_for(tail, budget), least)
+        _log.info("it alarms above %.3f, for a budget of false episodes of %s", level, budget)
+        return threshold.with_threshold(model, level)
 
     def corrected(self, model: AnyModel, held_out: Evaluation) -> AnyModel:
         return correction.corrected(model, held_out)

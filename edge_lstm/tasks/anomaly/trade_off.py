@@ -28,8 +28,12 @@ def trade_off(model: Model, scoring: Scoring) -> list[dict[str, Any]]:
     recording, rows = Recording.of(model, steps), []
     for threshold, budget in sorted(budgets.items()):
         alarms = recording.alarms(threshold)[steps.of_row]
-        row = {"threshold": threshold, "current": threshold == current, "budget": budget or None}
+        row: dict[str, Any] = {
+            "threshold": threshold,
+            "current": threshold == current,
+            "budget": budget or None,
+        }
         row |= {"alarm_rate": float(alarms.mean())} | episodes(alarms, scoring.labels)
         false = row.setdefault("false_episodes", row["episodes"])
-        rows.append(row | {"false_episode_rate": str(own.at(false / len(steps)))})  # type: ignore[operator]
+        rows.append(row | {"false_episode_rate": str(own.at(false / len(steps)))})
     return rows

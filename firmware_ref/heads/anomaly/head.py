@@ -26,6 +26,7 @@ from firmware_ref.parts import Observed, Part
 from firmware_ref.tracing import FEATURE, Feature, HeadInput, Sensed, Tracing
 
 OUTPUTS = ("score", "alarm", "channel", "event", "reason", "expected", "actual")
+LEVEL_ABNORMAL = "level_abnormal"  # a state: as judged at the last step
 WARM_UP = 8  # readings before predictions count
 LARGEST_SIGNAL = 2.0**16
 LEAST_SIZE = 2.0**-9  # added to each size, so that ratios of sizes are finite
@@ -132,7 +133,7 @@ class Monitor(Head, kind="monitor"):
         statistics = self.ranges.averaged(tracing, measured, counts, normal, learning)
         excess = self.ranges.excess(tracing, statistics, counts, normal, learning)
         of_level = f.maximum(*(self.ranges.of(name, excess) for name in ("level", "mean level")))
-        tracing.keep(made["level_abnormal"], f.if_above(of_level, 1, 1, 0))
+        tracing.keep(made[LEVEL_ABNORMAL], f.if_above(of_level, 1, 1, 0))
         found = verdict(tracing, excess, self.ranges, self.threshold, learning)
         usual, predicted = self.ranges.of("level", normal.centre), ops.slice_of(due, 0, signal.size)
         expected = f.if_equal(
@@ -185,12 +186,10 @@ class Monitor(Head, kind="monitor"):
         next_error, always = ops.slice_of(errors, 0, signal.size), ops.filled(1, signal)
         relative = f.div(errors, 1 if self.usual_errors is None else self.usual_errors)
         mean = f.div(total(f.if_equal(errors, -1, 1, relative), signal.size), len(self.ahead))
+        silence = f.when(present, 0, f.add(missing, 1))
         # The counts start from 1, since a statistic of 0 stands for the centre of its range.
         return {
-            "missing": (
-                f.add(tracing.keep(missing, f.when(present, 0, f.add(missing, 1))).after, 1),
-                always,
-            ),
+            "missing": (f.add(tracing.keep(missing, silence).after, 1), always),
             "unchanged": (f.add(tracing.keep(unchanged, run).after, 1), always),
             "mean level": (signal, present),
             "movement": (f.add(f.magnitude(f.sub(signal, previous)), LEAST_SIZE), settled),
@@ -234,7 +233,7 @@ def _as_floats(parts: dict[str, Value], units: dict[str, Array]) -> dict[str, Va
 
 def _recent_level(tracing: Tracing, signal: Value, present: Value) -> Value:
     """A running mean that leaves out a level fault, so that its end is no surprise."""
-    counts = f.when(ops.state("level_abnormal", signal.size, FLOAT), 0, present)
+    counts = f.when(ops.state(LEVEL_ABNORMAL, signal.size, FLOAT), 0, present)
     learning = Learning.traced(tracing)
     recent = ops.state(RECENT_LEVEL, signal.size, FLOAT)
     tamed = f.clipped(signal, f.sub(recent, _WILD), f.add(recent, _WILD))
