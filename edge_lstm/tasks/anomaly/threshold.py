@@ -67,9 +67,10 @@ def score_tail(recording: Recording, steps: Array) -> dict[str, Any]:
         counted[number] = np.maximum(_per_step(alarms[steps]), _per_step(alarms))
     steep = np.maximum(levels, levels ** (1 / 2**SQUARINGS))  # as the score treats all but shape
     rare = _beyond(recording.excess[steps, 0], steep) + _beyond(recording.excess[steps, 1], levels)
-    # Inside the range, seeing no alarm in a recording shows only that there are under about three.
-    rare = np.where(levels < 1, np.maximum(rare, 3), rare)
-    estimated = np.maximum(counted, np.outer(rare / len(recording.scores), [1, 2 * HOLD]))
+    # Inside the range, a recording with no alarm shows only that there are under about three.
+    unproved = np.outer(levels < 1, [3, HOLD])
+    least = np.maximum(np.outer(rare, [1, 2 * HOLD]), unproved) / len(recording.scores)
+    estimated = np.maximum(counted, least)
     episodes, rates = np.maximum.accumulate(estimated[::-1])[::-1].T
     return {"thresholds": thresholds, "episodes": episodes, "rates": rates}
 
