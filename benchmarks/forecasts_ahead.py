@@ -38,7 +38,7 @@ def _boosting_mae(frame: pd.DataFrame, target: str, known: list[str]) -> float:
         origin, ahead = (a.reshape(-1) for a in np.mgrid[first:end, 1 : _HORIZON + 1])
         at = origin + ahead
         lags = y[origin], y[origin - 1], y[at - 24], y[at - 48], y[at - _WEEK]
-        columns = *lags, times.hour[at], times.weekday[at], ahead, frame[known].to_numpy()[at]
+        columns = *lags, times.hour[at], times.day_of_week[at], ahead, frame[known].to_numpy()[at]
         return np.column_stack(columns), y[at]
 
     peer = HistGradientBoostingRegressor(max_iter=300, random_state=0).fit(

@@ -11,6 +11,7 @@ from firmware_ref.ir.graph import Array
 from firmware_ref.scaling import Scaling, usable_centre
 
 _MOST_NUMBERS = 1 << 22
+_FEWEST_TO_TRIM = 30
 
 
 def most_rows(width: int, otherwise: int) -> int:
@@ -18,18 +19,27 @@ def most_rows(width: int, otherwise: int) -> int:
     return min(otherwise, max(_MOST_NUMBERS // width, 256))
 
 
+def _tail(count: int) -> float:
+    """The share of `count` numbers that may be wild. One glitch is two wild changes."""
+    return max(0.001, 1.99 / (count - 1)) if count > _FEWEST_TO_TRIM else 0.001
+
+
+def tamed(numbers: Array) -> Array:
+    """With the wildest thousandth drawn in, so that one glitch cannot set a scale."""
+    ceiling = 3 * np.quantile(np.abs(numbers), 1 - _tail(len(numbers)), method="lower")
+    return np.asarray(np.clip(numbers, -ceiling, ceiling) if ceiling else numbers)
+
+
 def spread(numbers: Array) -> float:
-    """The root mean square, with the wildest thousandth tamed so that one glitch cannot set it."""
-    sizes = np.abs(numbers[np.isfinite(numbers)], dtype=np.float64)
-    if not len(sizes):
-        return 0.0
-    ceiling = 3 * np.quantile(sizes, 0.999, method="lower") or np.inf
-    return float(np.sqrt(np.mean(np.minimum(sizes, ceiling) ** 2)))
+    """The root mean square, once `tamed`."""
+    finite = numbers[np.isfinite(numbers)].astype(np.float64)
+    return float(np.sqrt(np.mean(tamed(finite) ** 2))) if len(finite) else 0.0
 
 
 def trimmed_mean(column: Array) -> float:
     """Exact for a constant, whose deviations would otherwise be rounding errors and set a scale."""
-    ends = np.nanquantile(column, [0.001, 0.999], method="nearest")
+    tail = _tail(len(column))
+    ends = np.nanquantile(column, [tail, 1 - tail], method="nearest")
     return float(np.clip(np.nanmean(np.clip(column, *ends), dtype=np.float64), *ends))
 
 

@@ -41,7 +41,12 @@ def find_cycles(
     for seconds, steps in possible.items():
         given = [other.steps for other in by_clock.values()]
         seasons = Seasons(levels, lead=(min(horizon, steps // 2) + 1) // 2, besides=given)
-        if steps == chosen or (not chosen and steps <= _MOST_STEPS and seasons.helps(steps)):
+        if steps == chosen or (
+            not chosen
+            and steps <= _MOST_STEPS
+            # A few long moves can span a smooth day, and so hide it.
+            and (seasons.helps(steps) or (seconds == DAY and Seasons(levels).helps(steps)))
+        ):
             by_clock[seconds] = season(steps, seasons)
     given = [other.steps for other in by_clock.values()]
     seasons = Seasons(levels, besides=given)

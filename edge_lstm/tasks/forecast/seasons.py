@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from edge_lstm.data.statistics import tamed
 from firmware_ref.ir.graph import Array
 
 LONGEST_SOUGHT_SEASON = 400
@@ -22,18 +23,10 @@ class Seasons:
     def __init__(self, levels: Array, lead: int = 1, besides: Sequence[int] = ()) -> None:
         """A move is over `lead` steps of (steps, targets). The seasons `besides` are given."""
         sample = levels[-_SAMPLE:, :: -(-levels.shape[1] // _MOST_COLUMNS)].astype(np.float64)
-        moves = sample[lead:] - sample[:-lead]
-        moves = moves - moves.mean(axis=0)
-        usual = np.maximum(
-            np.sqrt(
-                np.mean(np.minimum(moves**2, 9 * np.quantile(moves**2, 0.999, axis=0)), axis=0)
-            ),
-            1e-30,
-        )
-        self._columns, self._first = (
-            np.clip(moves / usual, -4, 4).T,
-            min(_LAGS * lead, len(moves) // 2),
-        )
+        moves = np.array([tamed(c - np.median(c)) for c in (sample[lead:] - sample[:-lead]).T])
+        moves -= moves.mean(axis=1, keepdims=True)
+        self._columns = np.clip(moves / np.maximum(moves.std(axis=1, keepdims=True), 1e-30), -4, 4)
+        self._first = min(_LAGS * lead, moves.shape[1] // 2)
         self._lead, self._bases = lead, []
         for column in self._columns:
             lags = [np.roll(column, lead * back) for back in range(1, _LAGS + 1)]
@@ -41,17 +34,20 @@ class Seasons:
             regressors = np.column_stack([*lags, *given, np.ones(len(column))])
             self._bases.append(np.linalg.qr(regressors[self._first :])[0])
 
-    def gain(self, period: int, rate: float = _SEARCH_RATE) -> float:
+    def gain(self, period: int, rate: float = _SEARCH_RATE, primed: bool = False) -> float:
         gains = []
         for moves, basis in zip(self._columns, self._bases, strict=True):
-            both = np.stack([moves, _running_profile(moves, period, rate)])[:, self._first :]
+            both = np.stack([moves, _running_profile(moves, period, rate, primed)])[
+                :, self._first :
+            ]
             rest, usual = both - both @ basis @ basis.T
             gains.append(max(usual @ rest, 0) ** 2 / (usual @ usual * (rest @ rest) + 1e-9))
         return float(np.mean(gains))
 
     def helps(self, period: int) -> bool:
         """For a period that was not picked from many, as a day is not."""
-        return self.gain(period) > max(0.003, 6 * self._lead / self._columns.shape[1])
+        gain = max(self.gain(period), self.gain(period, primed=True))
+        return gain > max(0.003, 6 * self._lead / self._columns.shape[1])
 
     def period(self, *, significant: bool = True) -> int:
         """0 if the series is too short, or if none helps and it must be `significant`."""
@@ -68,11 +64,12 @@ class Seasons:
         return max(_RATES, key=lambda rate: self.gain(period, rate))
 
 
-def _running_profile(moves: Array, period: int, rate: float) -> Array:
+def _running_profile(moves: Array, period: int, rate: float, primed: bool = False) -> Array:
+    """`primed`, it is whole from the second cycle, like a season with a table."""
     cycles = np.pad(moves, (0, -len(moves) % period)).reshape(-1, period)
     profile = np.zeros_like(cycles)
     for k in range(1, len(cycles)):
-        profile[k] = profile[k - 1] + rate * (cycles[k - 1] - profile[k - 1])
+        profile[k] = profile[k - 1] + max(rate, primed / k) * (cycles[k - 1] - profile[k - 1])
     return profile.reshape(-1)[: len(moves)]
 
 

@@ -13,6 +13,7 @@ import edge_lstm
 from edge_lstm.live import session
 from edge_lstm.live.arrival import Pace
 from tests.edge_lstm.live.rigs import Running
+from tests.logs import daily_frame
 
 QUICK = {"hidden": 12, "updates": 300}
 DAY, TEST = 96, 2400  # steps; the row at which the test part starts
@@ -238,7 +239,7 @@ def test_a_smooth_daily_season_is_exactly_a_day():
 
 def test_the_weekend_is_known_from_the_first_reading():
     times = pd.date_range("2025-01-06", periods=24 * 7 * 12, freq="h")
-    busy = (times.weekday < 5) & (times.hour >= 9) & (times.hour < 17)
+    busy = (times.day_of_week < 5) & (times.hour >= 9) & (times.hour < 17)
     log = pd.DataFrame(
         {"time": times, "load": 10 * busy + np.random.default_rng(0).normal(0, 0.3, len(times))}
     )
@@ -350,3 +351,16 @@ def test_what_cannot_be_done_is_refused_by_name(cli, tmp_path, options, cause):
     status, _, error = cli("train", "log.csv", *options)
     assert status == 1
     assert re.search(cause, error.splitlines()[-1])
+
+
+@pytest.mark.parametrize("horizon", [1, 12])
+@pytest.mark.parametrize("kind", ["clean", "glitch", "meter"])
+def test_a_short_log_shows_its_day(kind, horizon):
+    frame = daily_frame(400)
+    if kind == "glitch":
+        frame.loc[100, "temp"] = 1e9
+    if kind == "meter":
+        frame["temp"] = 45e6 + np.cumsum(frame.temp / 10)
+    model = edge_lstm.train(frame, "temp", horizon=horizon, hidden=8, updates=60)
+    assert edge_lstm.inspect(model)["seasons"] == [24]
+    assert model.training.results["int8"]["rmse"] < (0.1 if kind == "meter" else 0.5)  # noise: 0.3
