@@ -12,6 +12,7 @@ ALL = (
     "rp2040",
     "costs",
     "imports",
+    "published_models",
     "forecasts",
     "forecasts_ahead",
     "textbook",
