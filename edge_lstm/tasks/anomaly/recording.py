@@ -9,7 +9,7 @@ import numpy as np
 from edge_lstm.tasks.anomaly.probes import labelled, replayed
 from firmware_ref import Model
 from firmware_ref.heads.anomaly import Monitor
-from firmware_ref.heads.anomaly.episodes import HOLD, RELEASE
+from firmware_ref.heads.anomaly.episodes import HOLD, NEWS, RELEASE
 from firmware_ref.heads.anomaly.statistics import REASONS
 from firmware_ref.heads.reductions import fold_max
 from firmware_ref.ir import ops
@@ -41,12 +41,13 @@ class Recording:
     def alarms(self, threshold: float) -> Array:
         """As `episodes.verdict` gives them, step by step."""
         alarms, limit = np.zeros(len(self.scores), bool), np.float32(threshold)
+        scores = self.scores % np.float32(NEWS) if threshold < NEWS else self.scores
         for run in self.runs:
-            high = run.start + np.flatnonzero(self.scores[run] > limit * np.float32(RELEASE))
+            high = run.start + np.flatnonzero(scores[run] > limit * np.float32(RELEASE))
             ends = high + np.where(self.silent[high], 1, HOLD)
             # A chain of high steps, each within the hold of the one before, has at most one alarm.
             chain = np.cumsum(high > np.append(-1, ends[:-1]))
-            over = np.flatnonzero(self.scores[high] > limit)
+            over = np.flatnonzero(scores[high] > limit)
             chains, first = np.unique(chain[over], return_index=True)
             last = np.searchsorted(chain, chains, side="right") - 1
             for start, end in zip(high[over[first]], ends[last], strict=True):

@@ -21,6 +21,7 @@ from firmware_ref.ir.graph import Array, Graph, Value
 from firmware_ref.model import AnyModel
 from firmware_ref.network import Network
 
+_NO_SCORES = "this detector has no scores on normal data; give --score"
 _PEAKS = 8  # the highest, from which the tail is estimated
 _DECAYS = 0.02, 0.05  # the least and the most; so few peaks give only a rough estimate
 _ALMOST_OUT = 0.95
@@ -79,7 +80,7 @@ def tail_of(model: Model) -> Mapping[str, Any]:
     if not isinstance(detector_of(model.network), Monitor):
         raise EdgeLstmError("this detector is from before alarms were episodes; train it again")
     if not model.training.score_tail:
-        raise EdgeLstmError("this detector has no scores on normal data; give --score")
+        raise EdgeLstmError(_NO_SCORES)
     return model.training.score_tail
 
 
@@ -107,7 +108,8 @@ def _threshold_at_rate(model: Model, rate: float) -> float:
         raise EdgeLstmError(f"a false-alarm rate is above 0 and at most 0.5, not {rate}")
     if isinstance(model.network.output, Monitor):
         return _lowest(tail := tail_of(model), tail["rates"] <= rate)
-    old = model.training["score_tail"]
+    if not (old := model.training.score_tail):
+        raise EdgeLstmError(_NO_SCORES)
     level = np.interp(np.log(rate), np.log(old["rates"]), old["levels"])
     level += old["decay"] * max(np.log(old["rates"][0] / rate), 0)
     return float(np.tanh(max(level, 0.25) / SCORE_SPREAD) / 2)

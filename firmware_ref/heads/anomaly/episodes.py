@@ -40,7 +40,10 @@ def verdict(
     limit = ops.named("threshold", vector([threshold], FLOAT))
     left, blamed = (ops.state(name, 1, FLOAT) for name in ("alarm_steps_left", "blamed"))
     needed = f.when(left, f.mul(limit, RELEASE), limit)
-    raised = f.when(learning.active, 0, f.if_above(score, needed, 1, 0))
+    # News counts only against a threshold that nothing else can pass, or none would hold it back.
+    plain = f.if_above(score, NEWS, f.sub(score, NEWS), score)
+    judged = f.if_above(NEWS, limit, plain, score)
+    raised = f.when(learning.active, 0, f.if_above(judged, needed, 1, 0))
     held = f.when(learning.active, 0, f.maximum(f.sub(left, 1), 0))
 
     suspect = _most_to_blame(excess, ranges)

@@ -100,6 +100,13 @@ def test_an_alarm_rides_out_a_flickering_score_and_the_table_knows_it(detector):
     assert first == 1000 and 1390 + HOLD <= end < 1390 + 96 + 128  # the window, then its average
 
 
+def test_a_higher_threshold_lets_a_small_spike_pass(detector):
+    readings = temperatures(600)
+    readings[500] += 1
+    assert results(detector, readings).event[500]
+    assert not results(detector.with_threshold(0.4), readings).alarm.any()
+
+
 def test_a_budget_is_kept_on_new_data(detector):
     readings, counts = temperatures(96 * 700, seed=5), []
     for budget, allowed in (("1/2d", 350), ("1/week", 100), ("1/year", 2)):
