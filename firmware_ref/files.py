@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import json
 import os
+import tokenize
 import uuid
 import zipfile
 import zlib
@@ -23,6 +24,7 @@ PathLike: TypeAlias = str | os.PathLike[str]
 FORMAT_VERSION = 2
 MAX_BYTES = 256 << 20
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, MemoryError, OSError, RuntimeError)
+_UNPARSED = (SyntaxError, tokenize.TokenError)  # an array's header, which is read before its CRC
 _MISREAD = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 
 
@@ -88,6 +90,6 @@ def reading_archive(
             yield header, {name: archive[name] for name in archive.files if name != "header"}
     except EdgeLstmError as error:
         raise EdgeLstmError(f"cannot open {path}: {error}") from error
-    except _DAMAGE + _MISREAD as error:
+    except _DAMAGE + _UNPARSED + _MISREAD as error:
         problem = f"it is damaged, or is not an edge-lstm {kind} file"
         raise EdgeLstmError(f"cannot open {path}: {problem}") from error

@@ -63,6 +63,7 @@ class Model:
             markers=self.network.scaling.markers,
             warm_up=self.training.warm_up,
             untimed_warm_up=max(self.training.untimed_warm_up or 0, self.training.warm_up),
+            episode=self.network.output.episode_outputs,
         )
         graphs = self.integer_graph, self.float_graph
         return {graph.precision: replace(graph, signature=signature) for graph in graphs}

@@ -16,7 +16,7 @@ from firmware_ref.files import PathLike, reading_archive, write_archive
 from firmware_ref.ir.arithmetic import Kernel, kernel
 from firmware_ref.ir.graph import Array, Graph, Value
 from firmware_ref.ir.op import Op
-from firmware_ref.learning import LASTING, LEARN, MOST_STEPS
+from firmware_ref.learning import LASTING, LEARN, check_learning
 from firmware_ref.readings import as_array, coming_after_each, coming_after_one
 from firmware_ref.remainders import (
     REMAINDER,
@@ -177,14 +177,8 @@ class Stream(Copyable):
 
     def learn(self, steps: int) -> None:
         """Makes a detector take the next `steps` readings as normal. It raises no alarm on them."""
-        state = self.state
-        if LEARN not in state:
-            raise EdgeLstmError(
-                "only an anomaly detector can learn; an older one must be retrained"
-            )
-        if not (isinstance(steps, int | np.integer) and 0 <= steps <= MOST_STEPS):
-            raise EdgeLstmError(f"learn takes from 0 to {MOST_STEPS:,} steps, not {steps!r}")
-        self._write_state(list((state | {LEARN: np.full(1, steps, np.float32)}).values()))
+        check_learning(self.graph, steps)
+        self._write_state(list((self.state | {LEARN: np.full(1, steps, np.float32)}).values()))
 
     @property
     def state(self) -> dict[str, Array]:

@@ -79,8 +79,9 @@ class Track:
         latest = results[-1].tolist() if len(results) else progress.result
         if (steps.of_row[:1] < 0).any():
             results = np.vstack([results, np.array(progress.result, results.dtype)])
+        by_row = with_events(results[steps.of_row], progress.result, self._signature)
         progress.result = latest
-        return results[steps.of_row], degraded[steps.of_row]
+        return by_row, degraded[steps.of_row]
 
     @property
     def _warm_up(self) -> int:
@@ -120,6 +121,14 @@ class Track:
                 name: np.array(numbers, kind) for name, (kind, numbers) in doubt["state"].items()
             }
             self._before_doubt = Progress(**doubt["progress"]), state
+
+
+def with_events(results: Array, before: list[float], signature: Signature) -> Array:
+    """A row may be several steps or none, so an alarm's event is moved to its first row."""
+    if signature.episode:
+        alarm, event = signature.episode
+        results[:, event] = np.diff(results[:, alarm], prepend=before[alarm] if before else 0) > 0
+    return results
 
 
 def _by_step(coming: Array, steps: Steps) -> Array:

@@ -126,6 +126,7 @@ def _facts(report: dict[str, Any]) -> list[list[object]]:
                 "period_seconds",
                 "missing_markers",
                 "threshold",
+                "delay_steps",
                 "warm_up_steps",
             )
         },

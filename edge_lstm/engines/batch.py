@@ -17,6 +17,7 @@ from edge_lstm.engines.native import Kernel
 from edge_lstm.optional import needing
 from firmware_ref import EdgeLstmError, Stream
 from firmware_ref.ir.graph import Array, Graph
+from firmware_ref.learning import LEARN, check_learning
 from firmware_ref.readings import as_array, coming_after_one
 from firmware_ref.remainders import (
     REMAINDER,
@@ -51,14 +52,23 @@ class Streams(Copyable):
 
     def reset(self, which: int | slice | Iterable[int] | None = None) -> None:
         """All streams, or those that a position, some positions, a slice or a mask picks."""
+        self._reset(self._picked(which))
+
+    def learn(self, steps: int, which: int | slice | Iterable[int] | None = None) -> None:
+        """As for one stream; `which` is as for `reset`."""
+        check_learning(self.graph, steps)
+        members, names = self.__getstate__(), [state.name for state in self.graph.states]
+        members[names.index(LEARN)][self._picked(which)] = steps
+        self.__setstate__(members)
+
+    def _picked(self, which: int | slice | Iterable[int] | None) -> Array:
         index: Any = slice(None) if which is None else which
         try:
             if isinstance(index, Iterable) and not isinstance(index, np.ndarray):
                 index = list(index)  # as an index, a tuple would mean one position on each axis
-            positions = np.arange(self.count)[index].reshape(-1)
+            return np.ravel(np.arange(self.count)[index])
         except (IndexError, TypeError, ValueError) as error:
             raise EdgeLstmError(f"cannot pick among {self.count} streams: {error}") from error
-        self._reset(positions)
 
     def step(
         self,

@@ -25,7 +25,7 @@ from firmware_ref import EdgeLstmError, Model, Stream
 from firmware_ref.cadence import LONG_GAP
 from firmware_ref.ir.graph import Array
 from firmware_ref.timeline import Position
-from firmware_ref.track import Progress, Track, Tracked
+from firmware_ref.track import Progress, Track, Tracked, with_events
 from firmware_ref.wall_clock import EARLIEST_EPOCH
 
 MAX_KEYS = 10_000
@@ -106,7 +106,7 @@ class Sensors:
                     self._watch.see(key, sensor.runs, own.records.values)
                 before = (sensor.silence or sensor.track.progress).result
                 stepped, warming[rows], ticks[rows] = self._step(sensor, own)
-                results[rows] = self._streaming.by_row(self._model, stepped, before)
+                results[rows] = with_events(stepped, before, self._signature)
                 offsets[rows] = np.nan if own.records.offsets is None else own.records.offsets
                 sensor.offset, sensor.silence = offsets[rows][-1], None
                 kept[rows] = True
@@ -133,12 +133,8 @@ class Sensors:
 
     def silent_alarms(self) -> Iterator[Answers]:
         """A detector's alarm for each period in which a sensor has sent nothing."""
-        alarm, now, period = (
-            self._streaming.alarm_output(self._model),
-            time.monotonic(),
-            self._cadence.period,
-        )
-        if alarm is None or not period or now - self._listened_at < _LISTEN_SECONDS:
+        episode, now, period = self._signature.episode, time.monotonic(), self._cadence.period
+        if not episode or not period or now - self._listened_at < _LISTEN_SECONDS:
             return
         self._listened_at = now
         for key, sensor in self._sensors.items():
@@ -151,11 +147,11 @@ class Sensors:
             silence = sensor.silence = sensor.silence or Silence(
                 sensor.state, sensor.track.progress.result
             )
-            result = self._streaming.by_row(
-                self._model, silence.result_after(steps, self._stream), silence.result
+            result = with_events(
+                silence.result_after(steps, self._stream), silence.result, self._signature
             )
             silence.result = result[0].tolist()
-            if result[0, alarm]:
+            if result[0, episode[0]]:
                 ticks = np.array(
                     [sensor.track.timeline.position.tick + self._cadence.hold + steps * period]
                 )

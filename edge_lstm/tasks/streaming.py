@@ -10,7 +10,6 @@ from typing import Any
 
 from edge_lstm.data import names
 from firmware_ref import Model
-from firmware_ref.ir.graph import Array
 
 
 @dataclass(frozen=True)
@@ -30,17 +29,6 @@ class Streaming(ABC):
     def steps_ahead(self, model: Model) -> int:
         """How many later steps a result is about."""
         return 0
-
-    def by_row(self, model: Model, results: Array, before: Sequence[float]) -> Array:
-        """Results as they are printed, where a row may be several steps or none.
-
-        `before` is the result of the row before these, if there was one.
-        """
-        return results
-
-    def alarm_output(self, model: Model) -> int | None:
-        """The output that is worth printing even while no reading comes."""
-        return None
 
     def sequence_column(self, model: Model) -> re.Pattern[str] | None:
         """The column, if the data has it, in which a new value resets the state."""

@@ -31,6 +31,11 @@ class Head(Part, ABC):
         """The inputs whose coming values a caller can give."""
         return ()
 
+    @property
+    def episode_outputs(self) -> tuple[int, int] | None:
+        """The positions of an alarm that lasts, and of the flag for its first step."""
+        return None
+
     def features(self, tracing: Tracing, sensed: Sensed) -> list[Feature]:
         """Floats to convert along with the usual features; they return as `own_features`."""
         return []

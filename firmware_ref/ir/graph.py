@@ -103,6 +103,7 @@ class Signature:
     markers: Array | None = None  # for each input, the numbers that mean "no reading"
     warm_up: int = 0  # steps
     untimed_warm_up: int = 0  # for a stream that has not been told the time
+    episode: tuple[int, int] | None = None  # the outputs that are an alarm, and its first step
 
 
 @dataclass(frozen=True, eq=False)

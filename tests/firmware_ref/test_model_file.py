@@ -147,3 +147,11 @@ def test_an_archive_that_expands_hugely_is_refused():
         archive.writestr("header.npy", bytes(257 << 20))
     with pytest.raises(EdgeLstmError, match="limit"):
         firmware_ref.load("m", content.getvalue())
+
+
+def test_an_unbalanced_array_header_is_damage():
+    file = io.BytesIO()
+    with zipfile.ZipFile(file, "w") as archive:
+        archive.writestr("header.npy", b"\x93NUMPY\x01\x00\x04\x00{((\n")
+    with pytest.raises(EdgeLstmError, match="damaged"):
+        firmware_ref.load("m", file.getvalue())

@@ -74,6 +74,10 @@ class Monitor(Head, kind="monitor"):
         errors = max(self.ahead) / 2 + STATISTICS["errors"].memory * math.log(2)
         return round(max(errors, self.shapes.steps / 2 if self.shapes else 0))
 
+    @property
+    def episode_outputs(self) -> tuple[int, int]:
+        return OUTPUTS.index("alarm"), OUTPUTS.index("event")
+
     def output_labels(self, inputs: tuple[str, ...]) -> tuple[str, ...]:
         return OUTPUTS
 

@@ -177,3 +177,23 @@ def test_a_one_channel_detector_fits_a_small_part():
     assert found["identical"]
     assert found["flash_bytes"] <= 20_000 and found["ram_bytes"] <= 2000
     assert found["instructions_per_step"] <= 20_000
+
+
+@pytest.mark.parametrize("every", ["5min", "15min", "45min"])
+def test_an_alarm_has_one_event_at_any_rate(detector, every):
+    frame = room(900, 1).set_index("time").resample(every).first().interpolate().reset_index()
+    frame.loc[len(frame) * 2 // 3 :, "temp"] -= 12
+    alarm, event = detector.stream().run(frame, time=frame.time)[:, [1, 3]].T > 0
+    assert alarm[-1]
+    assert np.flatnonzero(event).tolist() == spans(alarm)[:, 0].tolist()
+
+
+@pytest.mark.parametrize("engine", ["native", "torch"])
+def test_some_of_many_streams_learn(detector, engine):
+    need("cc")
+    readings, fleet, one = temperatures(60) + 100, detector.streams(3, engine), detector.stream()
+    fleet.learn(40, [1])
+    one.learn(40)
+    found = fleet.run(np.tile(readings, (3, 1)))
+    assert (found[1] == one.run(readings)).all()
+    assert found[:, 30, 1].tolist() == [1, 0, 1]
