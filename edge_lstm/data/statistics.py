@@ -43,6 +43,10 @@ def trimmed_mean(column: Array) -> float:
     return float(np.clip(np.nanmean(np.clip(column, *ends), dtype=np.float64), *ends))
 
 
+def power_of_two(numbers: Array) -> Array:
+    return np.asarray(2 ** np.rint(np.log2(numbers)), np.float32)
+
+
 def filled(values: Array) -> Array:
     """Each missing reading replaced by the last known one, or at the start by the first."""
     known = ~np.isnan(values)

@@ -6,9 +6,8 @@ import math
 
 import numpy as np
 
-from edge_lstm.data.statistics import filled
+from edge_lstm.data.statistics import filled, power_of_two
 from edge_lstm.quantize.rounding import real_arrays, round_dense
-from edge_lstm.tasks.anomaly.network import power_of_two
 from firmware_ref.heads.anomaly.shapes import FURTHEST, MATCH, Shapes
 from firmware_ref.ir import ops
 from firmware_ref.ir.graph import Array

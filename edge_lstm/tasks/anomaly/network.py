@@ -8,6 +8,7 @@ import numpy as np
 
 from edge_lstm.data import statistics
 from edge_lstm.data.series import Series
+from edge_lstm.data.statistics import power_of_two
 from edge_lstm.tasks.anomaly.cycles import strongest_cycle
 from edge_lstm.training.initial import new_layers
 from edge_lstm.training.settings import Settings
@@ -19,10 +20,6 @@ from firmware_ref.network import Network
 from firmware_ref.scaling import Scaling
 
 _FINEST_UNIT = 2.0**-10  # standard deviations
-
-
-def power_of_two(numbers: Array) -> Array:
-    return np.asarray(2 ** np.rint(np.log2(numbers)), np.float32)
 
 
 def watched(

@@ -8,6 +8,7 @@ import numpy as np
 
 from edge_lstm.data import statistics
 from edge_lstm.data.series import Series
+from edge_lstm.data.statistics import power_of_two
 from edge_lstm.engines import quickest_for
 from edge_lstm.tasks.forecast.cycles import Cycles, find_cycles
 from edge_lstm.tasks.forecast.limits import limits_of
@@ -56,7 +57,7 @@ def new_forecaster(
     history = (
         _last_deviations(scaling, deviations, steps) if deviations else np.diff(levels, axis=0)
     )
-    unit = _power_of_two(np.maximum([statistics.spread(column) for column in history.T], least))
+    unit = power_of_two(np.maximum([statistics.spread(column) for column in history.T], least))
     move_gain = unit[:count] / np.maximum(_usual_move(levels[:, :count], horizon), least[:count])
     if deviations:
         history = np.where(np.isnan(truth[:, watched]), np.nan, history / unit).clip(-_FAR, _FAR)
@@ -65,7 +66,7 @@ def new_forecaster(
         horizon=horizon,
         interval=settings.interval,
         unit=unit,
-        move_gain=_power_of_two(np.full(count, np.median(move_gain)) if shared else move_gain),
+        move_gain=power_of_two(np.full(count, np.median(move_gain)) if shared else move_gain),
         weights={},
         levels=tuple(np.flatnonzero(scaling.level_gain).tolist()),
         known=series.known,
@@ -83,10 +84,6 @@ def new_forecaster(
     evidence = evidence_of(scaling, output)
     output = replace(output, weights=new_weights(output, evidence, settings.hidden, rng))
     return Network(scaling, new_layers(settings, evidence.layer_inputs, rng), output)
-
-
-def _power_of_two(numbers: Array) -> Array:
-    return np.asarray(2 ** np.rint(np.log2(numbers)), np.float32)
 
 
 def _usual_move(levels: Array, horizon: int) -> Array:
