@@ -10,7 +10,7 @@ from torch import Tensor
 from edge_lstm.data.series import Series
 from edge_lstm.data.split import TRAINING, VALIDATION, Split
 from edge_lstm.data.statistics import most_rows
-from edge_lstm.tasks.forecast.mishaps import with_mishaps
+from edge_lstm.tasks.forecast.mishaps import long_untimed, with_mishaps
 from edge_lstm.tasks.forecast.validation import validation_start
 from edge_lstm.training import batching
 from edge_lstm.training.features import Features
@@ -32,7 +32,7 @@ class Lesson:
 
 
 class Examples:
-    """Positions run through a copy with mishaps, the training part, and the validation part.
+    """Positions run through copies with mishaps, the training part, and the validation part.
 
     With shared weights, each member of a batch follows one target: its `row`.
     """
@@ -54,12 +54,15 @@ class Examples:
         rough = with_mishaps(
             training.between(len(training) * 2 // 3, len(training)), self._head, rng
         )
-        self.segments = list(Steps.joined([rough, training]).segments())
-        self._features = Features(network, Steps.joined([rough, self._clean]), device)
-        self._values = self._features.values.reshape(len(rough) + end - first, self._head.rows, -1)
-        self._step_at = np.r_[self._training_end - len(rough) : self._training_end, first:end]
-        self._clean_from = len(rough)
-        self.signals = self._values[len(rough) : len(rough) + len(training), :, : self._sizes[0]]
+        untimed, self._skipped = long_untimed(training, self._head)
+        late = untimed.between(self._skipped, len(untimed))
+        self.segments = list(Steps.joined([late, rough, training]).segments())
+        self._features = Features(network, Steps.joined([untimed, rough, self._clean]), device)
+        values = self._features.values[self._skipped :]
+        self._values = values.reshape(len(values), self._head.rows, -1)
+        copied = np.r_[-len(late) : 0, -len(rough) : 0] + self._training_end
+        self._step_at, self._clean_from = np.r_[copied, first:end], len(copied)
+        self.signals = self._values[len(copied) : len(copied) + len(training), :, : self._sizes[0]]
         self._lowest = self.signals.min(axis=0)
         self._every = (
             1
@@ -103,7 +106,10 @@ class Examples:
         own = np.arange(len(head.targets)).reshape(head.rows, -1)[rows]  # (batch, targets in a row)
         source = np.array(head.targets)[own]
         future = self._series.future(self._step_at[origins], source, head.horizon, end)
-        now = scaling.centre[source] + self._features.level[origins[..., None], source]
+        now = (
+            scaling.centre[source]
+            + self._features.level[origins[..., None] + self._skipped, source]
+        )
         trend = scaling.drift[source][..., None] * np.arange(1, head.horizon + 1)
         moves = future.reshape(*now.shape, -1) - now[..., None] - trend
         wanted = self._features.tensor((moves / head.gain[own, None]).reshape(*origins.shape, -1))

@@ -11,6 +11,7 @@ from firmware_ref.ir.graph import Array
 from firmware_ref.steps import Steps
 
 _UNTIMED = 0.4  # of the runs between resets
+_CYCLES_TO_FILL = 40
 _LOST = 0.02  # of the readings
 _UNKNOWN = 0.4  # of the steps, at which no coming values are given
 
@@ -32,6 +33,18 @@ def with_mishaps(steps: Steps, head: Forecaster, rng: np.random.Generator) -> St
             coming[none_comes | _spells(count, _UNKNOWN / 3, spell, rng), column] = np.nan
             readings[none_is_read, position] = np.nan
     return replace(steps, readings=readings, resets=resets, clock=clock, coming=coming)
+
+
+def long_untimed(steps: Steps, head: Forecaster) -> tuple[Steps, int]:
+    """The last steps with no clock, and how many pass before the seasons' memories are full.
+
+    Shown only memories that are still filling, a model would overshoot more with every cycle.
+    """
+    longest = max((s.steps for s in head.seasons if s.table is not None), default=0)
+    count = min(len(steps), _CYCLES_TO_FILL * longest + len(steps) // 8 * bool(longest))
+    last = steps.between(len(steps) - count, len(steps))
+    clock = None if last.clock is None else np.full(count, np.nan)
+    return replace(last, clock=clock), max(count - len(steps) // 8, 0)
 
 
 def _spells(count: int, share: float, length: int, rng: np.random.Generator) -> Array:

@@ -148,7 +148,7 @@ def test_compare_scores_an_exported_file(format, precision, twin, cli, folder):
 
 
 def test_max_loss_fails_a_bad_int8_model(cli, folder, forecaster):
-    other = edge_lstm.train(daily_frame(), "temp", hidden=12, updates=0)
+    other = edge_lstm.train(daily_frame(), "temp", hidden=12, updates=0, season=0)
     replace(forecaster, integer_graph=other.integer_graph).save(folder / "bad.elstm")
     assert cli("compare", "room.elstm", "log.csv", "--max-loss", "1%")[0] == 0
     assert cli("compare", "bad.elstm", "log.csv", "--max-loss", "1%", "--html", "r.html")[0] == 1

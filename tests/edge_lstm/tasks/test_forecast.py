@@ -122,7 +122,8 @@ def test_several_targets_a_horizon_and_an_interval():
         daily_frame(3000), ["pressure", "temp"], horizon=5, interval=0.8, **QUICK
     )
     fresh = daily_frame(3000, seed=1)
-    middle, lower, upper = model.stream().run(fresh)[500:-5].reshape(-1, 3, 2, 5).swapaxes(0, 1)
+    results = model.stream().run(fresh, time=fresh.time)
+    middle, lower, upper = results[500:-5].reshape(-1, 3, 2, 5).swapaxes(0, 1)
     truth = np.stack(
         [fresh[["pressure", "temp"]].to_numpy()[500 + k : len(fresh) - 5 + k] for k in range(1, 6)],
         -1,
@@ -130,7 +131,7 @@ def test_several_targets_a_horizon_and_an_interval():
     assert (lower <= middle).all()
     assert (middle <= upper).all()
     assert np.mean((lower <= truth) & (truth <= upper)) == pytest.approx(0.8, abs=0.04)
-    assert (np.sqrt(((middle - truth) ** 2).mean(axis=(0, 2))) < [13, 0.55]).all()
+    assert (np.sqrt(((middle - truth) ** 2).mean(axis=(0, 2))) < [10, 0.35]).all()
 
 
 def test_compare_scores_the_held_out_part_as_one_would_by_hand(forecaster):

@@ -364,3 +364,10 @@ def test_a_short_log_shows_its_day(kind, horizon):
     model = edge_lstm.train(frame, "temp", horizon=horizon, hidden=8, updates=60)
     assert edge_lstm.inspect(model)["seasons"] == [24]
     assert model.training.results["int8"]["rmse"] < (0.1 if kind == "meter" else 0.5)  # noise: 0.3
+
+
+def test_a_device_that_never_sets_the_clock_does_not_get_worse_with_age():
+    model = edge_lstm.train(daily_frame(3000), "temp", horizon=5, **QUICK)
+    temp = daily_frame(6000, seed=1).temp.to_numpy()
+    errors = model.stream().run(temp)[:-5, -1] - temp[5:]
+    assert errors[3000:].std() < 0.38  # noise: 0.3
