@@ -16,6 +16,7 @@ _MEMORY_ROUTINES = {"newlib": 512, "picolibc": 256, "glibc": 1024}
 _FLOAT_ROUTINES = 4096  # bytes of libgcc, for a core with no FPU
 _SOFT_FLOAT = 100  # instructions that an operation takes in those routines
 _SOFT_DIVISION = 500
+_ON_BITS = (Op.SELECT, Op.BELOW, Op.EQUAL)  # these call no routine
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,6 @@ def _soft_float(graph: Graph) -> int:
             each = _SOFT_DIVISION
         else:
             computes = value.inputs and not (value.op.is_view or value.op.reads_whole_input)
-            each = _SOFT_FLOAT if computes and value.op not in (Op.SELECT, Op.BELOW) else 0
+            each = _SOFT_FLOAT if computes and value.op not in _ON_BITS else 0
         total += each * value.rows * value.size
     return total
