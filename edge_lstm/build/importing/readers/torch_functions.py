@@ -166,6 +166,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{f"{kind}_cell": partial(_one_cell, kind) for kind in _CELLS},
     **dict.fromkeys(("dropout", "dropout1d", "dropout2d", "alpha_dropout"), _same),
     **dict.fromkeys(("float", "double", "to", "type", "type_as", "cpu", "requires_grad"), _same),
+    **dict.fromkeys(("as_tensor", "asarray", "tensor"), _same),
     **dict.fromkeys(("add", "radd", "iadd"), operator.add),
     **dict.fromkeys(("sub", "isub"), operator.sub),
     **dict.fromkeys(("mul", "rmul", "imul"), operator.mul),

@@ -69,6 +69,9 @@ GRAPHS = {
         fc=head(),
         other=head(1),
     ),
+    "converted": lambda: Net(
+        lambda m, x: last(m, torch.as_tensor(x, dtype=torch.float32)), rnn=lstm(), fc=head()
+    ),
     "decoder": lambda: Net(decoded, rnn=lstm(), decoder=lstm(1), fc=head()),
     "last steps": lambda: Net(filled_in, rnn=gru(), fc=head()),
     "two inputs": lambda: TwoInputs(None, rnn=gru(2), fc=head(2, HIDDEN + 1)),
