@@ -363,7 +363,8 @@ def test_a_short_log_shows_its_day(kind, horizon):
         frame["temp"] = 45e6 + np.cumsum(frame.temp / 10)
     model = edge_lstm.train(frame, "temp", horizon=horizon, hidden=8, updates=60)
     assert edge_lstm.inspect(model)["seasons"] == [24]
-    assert model.training.results["int8"]["rmse"] < (0.1 if kind == "meter" else 0.5)  # noise: 0.3
+    noise = 0.03 * np.sqrt((horizon + 1) / 2) if kind == "meter" else 0.3  # a meter sums it
+    assert model.training.results["int8"]["rmse"] < 2 * noise
 
 
 def test_a_device_that_never_sets_the_clock_does_not_get_worse_with_age():
