@@ -20,7 +20,6 @@ from edge_lstm.live.readings import Readings, rows_by_key
 from edge_lstm.live.schedule import Schedule
 from edge_lstm.live.silence import Silence
 from edge_lstm.live.tally import Tally
-from edge_lstm.tasks import streaming_for
 from firmware_ref import EdgeLstmError, Model, Stream
 from firmware_ref.cadence import LONG_GAP
 from firmware_ref.ir.graph import Array
@@ -74,7 +73,7 @@ class Sensors:
         self._cadence, self._outputs = cadence_for(model, read), len(model.outputs)
         self._signature = replace(model.graph().signature, cadence=self._cadence)
         self._count_gaps = count_gaps and self._cadence.fill and not self._cadence.hold
-        self._schedule, self._streaming = schedule, streaming_for(model.task)
+        self._schedule = schedule
         self._started_at = self._listened_at = time.monotonic()
         self._stamps_arrivals = (
             self._cadence.fill and (read.time or model.training.time or "").lower() != "none"

@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from firmware_ref.heads.head import Head
+from firmware_ref.heads.forecasting import Forecasting
 from firmware_ref.heads.intervals import with_bounds
 from firmware_ref.heads.units import in_units
 from firmware_ref.ir import ops
@@ -18,33 +18,18 @@ from firmware_ref.tracing import FEATURE, HeadInput, Sensed, Stack, Tracing, spa
 
 
 @dataclass(frozen=True, eq=False)
-class Forecast(Head, kind="forecast"):
+class Forecast(Forecasting, kind="forecast"):
     """A head that predicts each target's change from its latest reading.
 
     Rows run over targets, then steps ahead. With an interval, as many rows again give the
     distance down to the lower bound, and as many the distance up to the upper bound.
     """
 
-    targets: tuple[int, ...]  # positions among the inputs
-    horizon: int
-    interval: float  # the share of readings that the bounds should cover; 0 for no bounds
     season: int  # steps in the cycle that the model remembers; 0 for none
     gain: Array  # a row's unit, in the target's own units
     weights: dict[str, Array]
     reach: float = 32.0
     season_rate: float = 1 / 8  # the weight of the latest cycle in the profile
-
-    task = "forecast"
-
-    @property
-    def parts(self) -> tuple[str, ...]:
-        return ("forecast", "lower", "upper") if self.interval else ("forecast",)
-
-    def names(self, inputs: tuple[str, ...]) -> tuple[str, ...]:
-        return tuple(inputs[position] for position in self.targets)
-
-    def output_labels(self, inputs: tuple[str, ...]) -> tuple[str, ...]:
-        return forecast_labels(self.parts, self.names(inputs), self.horizon)
 
     def parameters(self) -> dict[str, Array]:
         return self.weights
@@ -97,10 +82,3 @@ class Forecast(Head, kind="forecast"):
         for remainder in lost:
             tracing.keep(ops.state(RESULT_REMAINDER, result.size, FLOAT), remainder)
         return result
-
-
-def forecast_labels(
-    parts: tuple[str, ...], names: tuple[str, ...], horizon: int
-) -> tuple[str, ...]:
-    steps = range(1, horizon + 1)
-    return tuple(f"{name} {part} +{ahead}" for part in parts for name in names for ahead in steps)

@@ -11,8 +11,7 @@ import numpy as np
 from firmware_ref.heads import calendar, coming
 from firmware_ref.heads.calendar import Calendar
 from firmware_ref.heads.deviations import Deviations
-from firmware_ref.heads.forecast import forecast_labels
-from firmware_ref.heads.head import Head
+from firmware_ref.heads.forecasting import Forecasting
 from firmware_ref.heads.intervals import with_bounds
 from firmware_ref.heads.seasons import Outlook, Position, Season
 from firmware_ref.heads.units import in_units
@@ -57,7 +56,7 @@ class Evidence:
 
 
 @dataclass(frozen=True, eq=False)
-class Forecaster(Head, kind="forecaster"):
+class Forecaster(Forecasting, kind="forecaster"):
     """Predicts each target's move from its latest reading, at each step ahead.
 
     The move is a linear function of the layers' output and the signals, plus each season's usual
@@ -65,9 +64,6 @@ class Forecaster(Head, kind="forecaster"):
     targets, then steps ahead; with an interval, all lower and then all upper bounds follow.
     """
 
-    targets: tuple[int, ...]  # positions among the inputs
-    horizon: int
-    interval: float  # the share of readings that the bounds should cover; 0 for no bounds
     unit: Array  # of the deviations of each target and then each known input; a power of two
     move_gain: Array  # for each target, the head's units to one `unit`; a power of two
     weights: dict[str, Array]
@@ -81,8 +77,6 @@ class Forecaster(Head, kind="forecaster"):
     reach: float = 32.0
     summary_reach: float = 32.0
 
-    task = "forecast"
-
     @property
     def known_inputs(self) -> tuple[int, ...]:
         return self.known
@@ -90,10 +84,6 @@ class Forecaster(Head, kind="forecaster"):
     @property
     def season(self) -> int:
         return self.seasons[0].steps if self.seasons else 0
-
-    @property
-    def parts(self) -> tuple[str, ...]:
-        return ("forecast", "lower", "upper") if self.interval else ("forecast",)
 
     @property
     def gain(self) -> Array:
@@ -107,12 +97,6 @@ class Forecaster(Head, kind="forecaster"):
     @property
     def has_context(self) -> bool:
         return bool(self.seasons or self.calendar or self.known)
-
-    def names(self, inputs: tuple[str, ...]) -> tuple[str, ...]:
-        return tuple(inputs[position] for position in self.targets)
-
-    def output_labels(self, inputs: tuple[str, ...]) -> tuple[str, ...]:
-        return forecast_labels(self.parts, self.names(inputs), self.horizon)
 
     def parameters(self) -> dict[str, Array]:
         return self.weights

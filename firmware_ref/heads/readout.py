@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from firmware_ref.heads.classifier import softmax
-from firmware_ref.heads.forecast import forecast_labels
+from firmware_ref.heads.forecasting import forecast_labels
 from firmware_ref.heads.head import Head
 from firmware_ref.ir import ops
 from firmware_ref.ir.graph import Array, Value
